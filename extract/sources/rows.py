@@ -1,0 +1,51 @@
+"""What a source holds, as far as can be told without opening any media file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+AUDIO_SUFFIXES = frozenset(
+    {".aac", ".ac3", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mp3"}
+    | {".oga", ".ogg", ".opus", ".sph", ".wav", ".wma"}
+)
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
+    | {".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One clip as the source describes it."""
+
+    id: str
+    file: str | None = None
+    """The media's name, with forward slashes, relative to the source or the media root."""
+    path: str | None = None
+    """The media's absolute path. None beside a `file` means that it was not found."""
+    start: float | None = None
+    end: float | None = None
+    """Seconds into the file. None is its beginning or its end."""
+    transcript: str | None = None
+    """None asks for transcription; an empty string stays empty."""
+    label: str | None = None
+    split: str | None = None
+    """train, dev, test or None."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The table's other columns."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+    """How the source was understood, a line each."""
+    unlisted: list[str] = field(default_factory=list)
+    """Media files that no row names."""
+
+
+def span_id(name: str, start: float | None, end: float | None) -> str:
+    """`name#t=START,END`, to the millisecond; a whole file keeps its name."""
+    if start is None and end is None:
+        return name
+    times = [start or 0.0] if end is None else [start or 0.0, end]
+    return f"{name}#t=" + ",".join(f"{time:.3f}".rstrip("0").rstrip(".") for time in times)

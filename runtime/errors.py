@@ -1,0 +1,17 @@
+"""The failures that are told in words, without a traceback."""
+
+from collections.abc import Sequence
+
+
+class MintoodError(Exception):
+    """A failure that the user can mend. Its message names the file, the cause and the remedy."""
+
+
+class UsageError(MintoodError):
+    """An option or setting that is wrong whatever the data."""
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """List the first few of many names for a message: `a, b and 7 more`."""
+    shown = ", ".join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
