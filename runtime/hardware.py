@@ -1,0 +1,108 @@
+"""The device and precision that a job runs on."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import joblib
+import numpy as np
+import torch
+
+from mintood.runtime.errors import MintoodError, UsageError
+
+log = logging.getLogger(__name__)
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """`auto` is a GPU if there is one, and half precision where it is native."""
+        chosen = _device(device)
+        if precision != "auto" and precision not in PRECISIONS:
+            raise UsageError(f"Precision {precision!r} is none of auto, {', '.join(PRECISIONS)}.")
+        # torch sizes its pool by the machine's cores, not by the container's quota.
+        torch.set_num_threads(min(torch.get_num_threads(), cpu_quota()))
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen)
+        return cls(chosen, PRECISIONS.get(precision) or _fastest_dtype(chosen))
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.is_gpu else "CPU"
+        return f"{name} in {next(key for key in PRECISIONS if PRECISIONS[key] == self.dtype)}"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+
+def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy to a device without waiting for the work queued on it."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def cpu_quota() -> int:
+    """The cores that this job may use, by affinity and by cgroup."""
+    return joblib.cpu_count()
+
+
+class BatchLimit:
+    """Runs batches through a network, halving them for good when the device runs out of memory."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+    def run(self, network: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
+        """One result for each batch that `items` had to be cut into."""
+        results: list[Result] = []
+        while len(items):
+            batch = items[: self.most]
+            try:
+                results.append(network(batch))
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise MintoodError(
+                        "The device is out of memory even for a batch of one. Free it, choose "
+                        "another with --device, or use smaller models."
+                    ) from error
+                self.most = len(batch) // 2
+                log.warning("The device is out of memory: going on in batches of %d.", self.most)
+            else:
+                items = items[len(batch) :]
+        return results
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or not (index or "0").isdecimal():
+        raise UsageError(f"Device {name!r} is none of auto, cpu, cuda and cuda:N.")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise MintoodError(
+            f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Give the "
+            "job one (docker run --gpus all), or pass --device cpu."
+        )
+    return torch.device("cuda", int(index or 0))
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    # Emulated bf16 is slower than fp32, and oneDNN's own check counts emulation as support.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

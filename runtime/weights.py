@@ -1,0 +1,112 @@
+"""Finding a pretrained model's files, and telling one model from another."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mintood.runtime.errors import MintoodError
+
+_SETTINGS = (
+    "config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "normalizer.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "*.model",
+)
+_FORMATS = (("model*.safetensors", "model*.index.json"), ("pytorch_model*.bin", "*.bin.index.json"))
+
+
+def file_digest(path: Path | str) -> bytes:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:16]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A pretrained model. Its digest is its identity; the name and revision say where to get it."""
+
+    name: str
+    digest: str = ""
+    revision: str = ""
+
+    def folder(self, option: str) -> Path:
+        """The model's files, from the cache if they are there. `option` is how users name it."""
+        if not Path(self.name).is_dir():
+            return _download(self, option)
+        if not _is_whole(Path(self.name)):
+            raise MintoodError(
+                f"{self.name} lacks config.json, or model.safetensors or pytorch_model.bin. Give "
+                f"{option} a folder that transformers or timm saved."
+            )
+        return Path(self.name).resolve()
+
+    def pinned(self, option: str, digest: Callable[[Path], bytes] = file_digest) -> "Weights":
+        """This model as it is now, with its digest."""
+        folder = self.folder(option)
+        paths = _matching(folder, _SETTINGS) + _weight_files(folder)
+        identity = hashlib.sha256(b"".join(map(digest, paths))).hexdigest()[:32]
+        if Path(self.name).is_dir():
+            return Weights(str(folder), identity)
+        return Weights(self.name, identity, revision=folder.name)
+
+    def checked_folder(self, option: str) -> Path:
+        """The folder, provided that it still holds the weights that were pinned."""
+        if self.pinned(option).digest != self.digest:
+            raise MintoodError(
+                f"{self.name} is not the model that the features were made with: its files "
+                f"differ. Name the right one with {option}."
+            )
+        return self.folder(option)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / "config.json").read_bytes())
+    except ValueError as error:
+        raise MintoodError(f"{folder}/config.json is damaged ({error}). Fetch it again.") from error
+
+
+def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in folder.glob(pattern))
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return next((paths for patterns in _FORMATS if (paths := _matching(folder, patterns[:1]))), [])
+
+
+def _is_whole(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and bool(_weight_files(folder))
+
+
+def _download(weights: Weights, option: str) -> Path:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    name, revision = weights.name, weights.revision or None
+    try:
+        cached = try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str) and _is_whole(Path(cached).parent):
+            return Path(cached).parent
+        # Weights come last, so that a snapshot with weights is a whole one.
+        for patterns in (_SETTINGS, *_FORMATS):
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+            if _is_whole(folder):
+                return folder
+        cause = "it has no weights that torch can read"
+    except Exception as error:  # the hub client raises its HTTP library's errors unwrapped
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    raise MintoodError(
+        f"Cannot get the model {name}: it is no folder here, and the hub gave: {cause}. Fetch it "
+        "with `mintood-extract --download-only` where there is internet and share HF_HOME, or "
+        f"give {option} another hub name or a folder."
+    )

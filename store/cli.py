@@ -1,0 +1,104 @@
+"""`mintood-store`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from mintood.runtime.command import Job
+
+store_argument = click.argument("path", metavar="STORE", type=click.Path(path_type=Path))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mintood")
+def main() -> None:
+    """Look into, check, fill and tidy a store of features."""
+
+
+@main.command(cls=Job)
+@store_argument
+@click.option("--json", "as_json", is_flag=True, help="Print it for programs.")
+def info(path: Path, as_json: bool) -> None:
+    """Show the clips, labels, recipe, size and failures."""
+    from rich.console import Console
+    from rich.filesize import decimal
+    from rich.table import Table
+
+    from mintood.store import Store
+    from mintood.store.upkeep import describe
+
+    store = Store(path)
+    facts = describe(store)
+    if as_json:
+        click.echo(json.dumps(facts, indent=2))
+        return
+    size = f"{decimal(facts['bytes'])} in {facts['shards']:,} shards"
+    click.echo(f"{path}: {len(store):,} clips, {len(store.failed):,} failed, {size}")
+    for modality, count in facts["modalities"].items():
+        click.echo(f"  {modality}: {count:,} clips; {store.recipe.describe(modality)}")
+    if facts["transcribed"]:
+        click.echo(f"  transcribed: {facts['transcribed']:,}; {store.recipe.describe('speech')}")
+    splits = {name: facts["labels"].get(name) for name in ("train", "dev", "test", "")}
+    counts = {name or "no split": labels for name, labels in splits.items() if labels}
+    table = Table("label", box=None)
+    for name in counts:
+        table.add_column(name, justify="right")
+    for label in sorted({label for labels in counts.values() for label in labels}):
+        table.add_row(label or "(none)", *(f"{each.get(label, 0):,}" for each in counts.values()))
+    Console(markup=False, emoji=False).print("", table)
+    for failure in store.failed:
+        click.echo(f"failed: {failure.id}: {failure.reason}")
+    for name in facts["missing_shards"]:
+        click.echo(f"missing shard: {name}")
+
+
+@main.command(cls=Job)
+@store_argument
+def verify(path: Path) -> None:
+    """Check every checksum."""
+    from mintood.store import Store, upkeep
+
+    store = Store(path)
+    click.echo(f"{path} is whole: {len(store):,} clips, {upkeep.verify(store):,} shards checked.")
+
+
+@main.command("import", cls=Job)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@store_argument
+@click.option("--text-model", default="google-bert/bert-base-uncased", show_default=True)
+def import_(folder: Path, path: Path, text_model: str) -> None:
+    """Convert the MIntOOD authors' tables and pickled features."""
+    from mintood.store.authors import import_authors
+
+    store = import_authors(folder, path, text_model=text_model)
+    click.echo(f"{path}: {len(store):,} clips ({', '.join(store.modalities)})")
+
+
+@main.command(cls=Job)
+@store_argument
+@click.argument("out", metavar="OUT.npz", type=click.Path(dir_okay=False, path_type=Path))
+def export(path: Path, out: Path) -> None:
+    """Write each clip's features, averaged over time, as NumPy arrays."""
+    from mintood.store import Store
+    from mintood.store.export import export
+
+    store = Store(path)
+    export(store, out)
+    click.echo(f"{out}: {len(store):,} clips ({', '.join(store.modalities)})")
+
+
+@main.command(cls=Job)
+@store_argument
+@click.option("--all", "everything", is_flag=True, help="Also the work of unfinished jobs.")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+def gc(path: Path, everything: bool, dry_run: bool) -> None:
+    """Delete the shards that the store no longer uses."""
+    from rich.filesize import decimal
+
+    from mintood.store.upkeep import collect_garbage
+
+    files, size, spared = collect_garbage(path, everything, dry_run)
+    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {files:,} files, {decimal(size)}.")
+    if spared:
+        click.echo(f"Kept {spared:,} newer than the index, which a job may need; --all deletes them.")

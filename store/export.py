@@ -1,0 +1,33 @@
+"""Pooled features, for tools that know nothing of stores."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mintood.runtime.errors import UsageError
+from mintood.runtime.files import atomic_path
+from mintood.runtime.progress import progress
+from mintood.store.reader import Store
+
+
+def export(store: Store, out: Path) -> None:
+    """Write an `.npz` with each clip's id, label, split, transcript and mean over time.
+
+    Where a clip lacks a modality, its row is NaN and `has_MODALITY` is false.
+    """
+    if out.suffix != ".npz":
+        raise UsageError(f"{out} must end in .npz: features are exported as NumPy arrays.")
+    arrays = {
+        name: np.array([cell or "" for cell in store.column(name)])
+        for name in ("id", "label", "split", "transcript")
+    }
+    for modality in store.modalities:
+        arrays[f"has_{modality}"] = store.steps(modality) > 0
+        arrays[modality] = np.full((len(store), store.width(modality)), np.nan, np.float32)
+        with progress(f"Pooling {modality}", len(store), summary=False) as advance:
+            for row in range(len(store)):
+                if (steps := store.read(modality, row)) is not None:
+                    arrays[modality][row] = steps.mean(0, dtype=np.float32)
+                advance(1)
+    with atomic_path(out) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]

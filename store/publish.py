@@ -1,0 +1,72 @@
+"""Turning records and shards into a store that readers can see."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.files import write_atomically
+from mintood.store.index import PLACE, Failure, Index, Record, Stamp, read_stamp
+from mintood.store.recipe import Recipe
+from mintood.store.shards import FEATURE_KINDS, Shards, shard_folder
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Held by whoever replaces the index or deletes shards. Readers need no lock."""
+    shard_folder(path).mkdir(parents=True, exist_ok=True)
+    with FileLock(shard_folder(path) / ".lock"):
+        yield
+
+
+def feature_key(recipe: Recipe, kind: str, record: Record) -> bytes | None:
+    """None if the record has nothing that this kind of feature could be made from."""
+    modality = "text" if kind == "tokens" else kind
+    if modality not in recipe.modalities:
+        return None
+    if modality == "text":
+        return recipe.key("text", record.transcript) if record.transcript else None
+    return recipe.key(modality, record.media) if record.content else None
+
+
+def build_index(
+    shards: Shards,
+    recipe: Recipe,
+    records: Sequence[Record],
+    failed: Sequence[Failure] = (),
+    source: dict[str, Any] | None = None,
+) -> Index:
+    """Point each record at its features on disk. Those that are not there are marked missing."""
+    numbers: dict[str, int] = {}
+    places = {}
+    for kind in FEATURE_KINDS:
+        found = shards.places(kind)
+        places[kind] = np.full(len(records), np.array((-1, 0, 0, 0), PLACE))
+        for row, record in enumerate(records):
+            place = found.get(feature_key(recipe, kind, record) or b"")
+            if place and place.steps:
+                places[kind][row] = numbers.setdefault(place.shard, len(numbers)), *place[1:]
+    table = {name: [record[at] for record in records] for at, name in enumerate(Record._fields)}
+    return Index(recipe, table, places, list(numbers), list(failed), source or {})
+
+
+def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> None:
+    """Replace the index, unless it would not change. Call it while `locked`.
+
+    `seen` is the index that the job found at its start. Clocks are compared only if another job
+    has published since, so that a wrong clock cannot lock a store for good.
+    """
+    content, stamp = index.to_hdf5(listed_ns)
+    current = read_stamp(path)
+    if current and current.digest == stamp.digest:
+        return
+    if current and current != seen and current.listed_ns > listed_ns:
+        raise MintoodError(
+            f"A newer job has published {path} meanwhile, and its index stays. This job's "
+            "features are kept: run it again if its source is the one that you want."
+        )
+    write_atomically(path, content)

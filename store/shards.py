@@ -1,0 +1,217 @@
+"""Shards: immutable HDF5 files, each holding arrays of one kind under 16-byte keys.
+
+A shard is named `KIND-ID-CRC.h5`. The id is repeated inside it, and the CRC-32 covers the whole
+file, so a shard can be checked with nothing but itself.
+"""
+
+import io
+import logging
+import os
+import time
+import uuid
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import h5py
+import numpy as np
+
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.files import write_atomically
+
+log = logging.getLogger(__name__)
+
+FEATURE_KINDS = ("text", "tokens", "video", "audio")
+"""Any other kind, such as a file's digest or a transcript, is a cache that no index points to."""
+FLUSH_SECONDS = 20
+FLUSH_BYTES = 64 << 20
+
+
+class Place(NamedTuple):
+    """Where an array lies. No steps means that the clip is known to lack that modality."""
+
+    shard: str
+    start: int
+    steps: int
+    crc32: int
+
+
+class ShardError(MintoodError):
+    def __init__(self, path: Path, fault: str) -> None:
+        remedy = "Restore it" if fault == "is missing" else "Restore it, or delete it"
+        super().__init__(
+            f"The shard {path} {fault}. {remedy} and run mintood-extract again, which redoes "
+            "only what it held."
+        )
+
+
+def shard_folder(index: Path) -> Path:
+    return index.with_suffix(".shards")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    if not path.exists():
+        raise ShardError(path, "is missing")
+    try:
+        # Nothing ever writes to a shard, and some cluster file systems cannot lock.
+        with h5py.File(path, "r", locking=False) as file:
+            if not path.name.startswith(f"{file.attrs['name'].decode()}-"):
+                raise ShardError(path, "is another shard under this one's name")
+            yield file
+    except PermissionError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError) as error:
+        raise ShardError(path, f"is damaged ({error})") from error
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A reader that keeps no file open, so any number can serve any thread or forked process."""
+
+    path: Path
+    offset: int
+    width: int
+    dtype: np.dtype
+
+    @classmethod
+    def open(cls, path: Path) -> "Shard":
+        with _opened(path) as file:
+            values = file["values"]
+            return cls(path, values.id.get_offset() or 0, values.shape[1], values.dtype)
+
+    def read_into(self, out: np.ndarray, start: int, crc32: int | None) -> None:
+        """Fill `out` with the rows from `start` on, and check them unless `crc32` is None."""
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise ShardError(self.path, "is missing") from None
+        try:
+            position = self.offset + start * self.width * self.dtype.itemsize
+            size = os.preadv(descriptor, [out.data], position)
+        finally:
+            os.close(descriptor)
+        if size != out.nbytes or (crc32 is not None and zlib.crc32(out.data) != crc32):
+            raise ShardError(self.path, "is damaged (a checksum differs)")
+
+
+def verify_shard(path: Path) -> None:
+    """Check every byte of a shard."""
+    if not path.exists():
+        raise ShardError(path, "is missing")
+    crc32 = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc32 = zlib.crc32(block, crc32)
+    if not path.stem.endswith(f"-{crc32:08x}"):
+        raise ShardError(path, "is damaged, or is another store's (its checksum differs)")
+
+
+def hdf5_in_memory(buffer: io.BytesIO) -> h5py.File:
+    """HDF5 is built in memory: on a full disk the library can crash where a plain write fails."""
+    return h5py.File(buffer, "w", libver="v110", alignment_threshold=1, alignment_interval=64)
+
+
+class Shards:
+    """Everything in a store's shard folder, by kind and key, whichever job wrote it.
+
+    As a context manager it saves what was added, however the block ends.
+    """
+
+    def __init__(self, index: Path) -> None:
+        self.folder = shard_folder(index)
+        self.provenance = ""
+        self._places: dict[str, dict[bytes, Place]] = {}
+        self._readers: dict[str, Shard] = {}
+        self._pending: dict[str, dict[bytes, np.ndarray]] = defaultdict(dict)
+        self._pending_bytes = 0
+        self._flushed = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.flush()
+
+    def places(self, kind: str) -> dict[bytes, Place]:
+        """What is on disk."""
+        if kind not in self._places:
+            self._places[kind] = {}
+            for path in sorted(self._folder_of(kind).glob(f"{kind}-*.h5")):
+                try:
+                    self._scan(kind, path)
+                except ShardError:
+                    log.warning("The shard %s is damaged: its work will be redone.", path)
+        return self._places[kind]
+
+    def has(self, kind: str, key: bytes) -> bool:
+        return key in self.places(kind) or key in self._pending[kind]
+
+    def get(self, kind: str, key: bytes) -> np.ndarray | None:
+        if key in self._pending[kind]:
+            return self._pending[kind][key]
+        place = self.places(kind).get(key)
+        if place is None:
+            return None
+        if place.shard not in self._readers:
+            self._readers[place.shard] = Shard.open(self._folder_of(kind) / place.shard)
+        shard = self._readers[place.shard]
+        array = np.empty((place.steps, shard.width), shard.dtype)
+        if place.steps:
+            shard.read_into(array, place.start, place.crc32)
+        return array
+
+    def add(self, kind: str, key: bytes, array: np.ndarray) -> None:
+        """Keep an array of (steps, width). Those of one kind share a width and a type."""
+        self._pending[kind][key] = array
+        self._pending_bytes += array.nbytes
+        if self._pending_bytes >= FLUSH_BYTES:
+            self.flush()
+        self.flush_if_due()
+
+    def flush_if_due(self) -> None:
+        if time.monotonic() - self._flushed >= FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, defaultdict(dict)
+        self._pending_bytes, self._flushed = 0, time.monotonic()
+        for kind, arrays in pending.items():
+            if arrays:
+                self._scan(kind, self._write(kind, arrays))
+
+    def _folder_of(self, kind: str) -> Path:
+        return self.folder if kind in FEATURE_KINDS else self.folder / "cache"
+
+    def _scan(self, kind: str, path: Path) -> None:
+        places, name = self.places(kind), path.name
+        with _opened(path) as file:
+            entries = file["entries"][()]
+        for key, start, steps, crc32 in entries.tolist():
+            if key not in places:
+                places[key] = Place(name, start, steps, crc32)
+
+    def _write(self, kind: str, arrays: dict[bytes, np.ndarray]) -> Path:
+        filled = [array for array in arrays.values() if len(array)]
+        values = np.concatenate(filled) if filled else np.empty((0, 1), np.float16)
+        entries = np.zeros(len(arrays), _ENTRY)
+        entries["key"] = np.frombuffer(b"".join(arrays), "V16")
+        entries["steps"] = [len(array) for array in arrays.values()]
+        entries["start"] = np.cumsum(entries["steps"]) - entries["steps"]
+        entries["crc32"] = [zlib.crc32(array.tobytes()) for array in arrays.values()]
+        name, buffer = f"{kind}-{uuid.uuid4().hex[:16]}", io.BytesIO()
+        with hdf5_in_memory(buffer) as file:
+            file.attrs["name"] = np.bytes_(name)
+            file.attrs["provenance"] = np.bytes_(self.provenance.encode())
+            file.create_dataset("entries", data=entries, fletcher32=True)
+            file["values"] = values
+        path = self._folder_of(kind) / f"{name}-{zlib.crc32(buffer.getbuffer()):08x}.h5"
+        write_atomically(path, buffer.getbuffer())
+        return path
+
+
+_ENTRY = np.dtype([("key", "V16"), ("start", "<i8"), ("steps", "<i8"), ("crc32", "<u4")])
