@@ -1,0 +1,65 @@
+"""Which of a folder's tables describe its clips."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from mintood.extract.sources.splits import SPLITS, split_mentioned, split_named
+from mintood.extract.sources.walk import Tree
+from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.tables import TABLE_SUFFIXES
+
+
+def choose_tables(tree: Tree) -> dict[Path, str | None]:
+    """The tables to read, in order, each with the split that its name or folder gives it."""
+    near = [tree.root / name for name in tree.tables if name.count("/") <= 1]
+    near = [path for path in near if not _is_our_output(path, tree.root)]
+    near = [path for path in near if path.suffix.lower() in TABLE_SUFFIXES] or near
+    top = [path for path in near if path.parent == tree.root]
+    if metadata := [path for path in top if _is_metadata(path)]:
+        return {_only(metadata, tree): None}
+
+    # MELD's train table unpacks into a folder, while its dev and test tables lie at the top.
+    at_top = {split_mentioned(path.stem) for path in top}
+    by_split = defaultdict(list)
+    for path in near:
+        split = split_mentioned(path.stem)
+        if path.parent != tree.root:
+            split = split or split_named(path.parent.name)
+            if split in at_top or at_top == {None}:
+                continue
+        if split:
+            by_split[split].append(path)
+    tables: dict[Path, str | None] = {}
+    for split in filter(by_split.__contains__, SPLITS):
+        plain = [path for path in by_split[split] if split_named(path.stem) or _is_metadata(path)]
+        tables[_only(plain or by_split[split], tree)] = split
+    if len(tables) > 1 or (tables and None not in at_top):
+        return tables
+    rest = top or [path for path in near if _is_metadata(path)]
+    return {_only(rest, tree): None} if rest else {}
+
+
+def _is_metadata(path: Path) -> bool:
+    return path.stem.casefold() == "metadata"
+
+
+def _is_our_output(path: Path, root: Path) -> bool:
+    """Predictions and trained models may be saved inside the source."""
+    if path.parent != root and path.parent.name == "runs":
+        return True
+    try:
+        with path.open("rb") as file:
+            heading = file.readline(4096)
+    except OSError:
+        return False
+    return all(column in heading for column in (b"confidence", b"threshold", b"decision"))
+
+
+def _only(tables: list[Path], tree: Tree) -> Path:
+    if len(tables) > 1:
+        names = [path.relative_to(tree.root) for path in tables]
+        raise MintoodError(
+            f"{tree.root} holds several tables that could list the clips: {some(names)}. Give the"
+            " one to read as SOURCE, or move the others away."
+        )
+    return tables[0]

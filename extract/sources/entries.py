@@ -1,0 +1,94 @@
+"""A table's rows with their cells understood, before their media is looked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mintood.extract.sources.columns import Columns, assign_columns, is_heading
+from mintood.extract.sources.splits import split_named
+from mintood.extract.sources.times import read_spans
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.tables import read_table
+
+
+@dataclass(slots=True)
+class Entry:
+    table: Path
+    line: int
+    id: str
+    name: str
+    """The media's name as the table gives it."""
+    key: tuple[str, ...]
+    """MIntRec's season, episode and clip, or MELD's dialogue and utterance."""
+    start: float | None
+    end: float | None
+    transcript: str | None
+    label: str
+    split: str | None
+    columns: dict[str, str]
+    file: str | None = None
+    path: str | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.table}, line {self.line}"
+
+    def two_files(self, candidates: list[str]) -> MintoodError:
+        return MintoodError(
+            f"{self.place}: {self.name} could be {' or '.join(candidates[:3])}. Give the folder to"
+            " use with --media-root, or the file's path in a file_name column."
+        )
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One table's entries."""
+
+    path: Path
+    header: list[str]
+    columns: Columns
+    entries: list[Entry]
+    notes: list[str]
+
+
+def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Sheet:
+    """Read a table whose rows are in `split` unless their own cell says otherwise."""
+    table = read_table(path, partial(is_heading, chosen=chosen))
+    columns = assign_columns(table, chosen)
+    id_at, file_at, text_at, label_at, split_at = map(
+        columns.roles.get, ("id", "file", "text", "label", "split")
+    )
+    others = list(columns.others.items())
+    entries = [
+        Entry(
+            path,
+            line,
+            "" if id_at is None else cells[id_at],
+            "" if file_at is None else cells[file_at],
+            tuple([cells[index] for index in columns.key]),
+            start,
+            end,
+            None if text_at is None else cells[text_at],
+            "" if label_at is None else cells[label_at],
+            split if split_at is None else _read_split(cells[split_at], path, line) or split,
+            {name: cells[index] for name, index in others},
+        )
+        for (line, cells), (start, end) in zip(
+            table.records, read_spans(table, columns), strict=True
+        )
+    ]
+    size = f"{len(entries):,} rows" + (f" of {split}" if split and split_at is None else "")
+    first, *rest = columns.notes
+    notes = [f"{path.name}: {note}" for note in (f"{size}; {first}", *rest)]
+    return Sheet(path, table.header, columns, entries, notes + table.notes)
+
+
+def _read_split(cell: str, path: Path, line: int) -> str | None:
+    split = split_named(cell)
+    if cell and not split:
+        raise MintoodError(
+            f"{path}, line {line}: the split is {cell!r}. Write train, dev or test or leave it"
+            " empty; --column split= ignores the column."
+        )
+    return split

@@ -1,0 +1,258 @@
+"""Tables as people save them, read as a header and rows of strings."""
+
+import csv
+import io
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
+
+from charset_normalizer import from_bytes
+
+from mintood.runtime.errors import MintoodError, some
+
+TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".ndjson", ".tsv", ".xlsm", ".xlsx"})
+UNREAD_TABLE_SUFFIXES = frozenset({".numbers", ".ods", ".parquet", ".xls"})
+
+# Left to choose among all code pages, the detector takes a few accents for Baltic or Mac letters.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+_ENCODINGS += ["cp1250", "cp932", "cp949", "gb18030"]
+_DELIMITERS = "\t,;|"
+_HEADER_WITHIN_ROWS = 30
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+
+Record = tuple[int, list[str]]
+"""The line on which a row begins, and its cells."""
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    records: list[Record]
+    """Each as wide as the header, with no space around a cell. Blank rows are left out."""
+    notes: list[str] = field(default_factory=list)
+    """What was assumed in reading it."""
+
+
+def read_text(path: Path) -> tuple[str, str]:
+    """A file's text, with plain newlines, and the name of its encoding."""
+    match = from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise MintoodError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n"), match.encoding
+
+
+def read_table(path: Path, is_heading: Callable[[str], bool] = lambda cell: False) -> Table:
+    """Read delimited text, JSON lines or an Excel workbook.
+
+    The header is the row near the top with the most cells that `is_heading` knows, or else the
+    first. It also settles the delimiter and the sheet, which the data alone often cannot.
+    """
+    suffix = path.suffix.lower()
+    if suffix in UNREAD_TABLE_SUFFIXES:
+        raise MintoodError(f"{path}: {suffix} tables are not read. Save it as .csv or .xlsx.")
+    if suffix in {".xlsx", ".xlsm"}:
+        return _tidy(path, *_read_workbook(path, is_heading))
+    text, encoding = read_text(path)
+    notes = [] if encoding.startswith(("utf", "ascii")) else [f"read as {encoding} text"]
+    if suffix in {".jsonl", ".ndjson"}:
+        return _read_json_lines(path, text, notes)
+    return _tidy(path, _read_delimited(path, text, is_heading), notes)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise MintoodError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _find_header(
+    records: Iterable[Record], is_heading: Callable[[str], bool]
+) -> tuple[tuple[int, int], int]:
+    """How much the likeliest row looks like a header, and its line."""
+    best, best_line = (0, 0), 0
+    for line, cells in islice((r for r in records if any(r[1])), _HEADER_WITHIN_ROWS):
+        known = len({cell for cell in cells if is_heading(cell)})
+        likeness = (known, sum(map(bool, cells)))
+        if not best_line or known > best[0] or (known and best[1] == 1 and likeness > best):
+            best, best_line = likeness, line
+    return best, best_line
+
+
+def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) -> list[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    declared = re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE)
+    if declared:
+        text = text[declared.end() - 1 :]
+    lines = io.StringIO(text).readlines()
+    headers = {
+        delimiter: _find_header(_split(lines, delimiter, strict=False), is_heading)
+        for delimiter in (declared[1] if declared else _DELIMITERS)
+    }
+    delimiter = max(headers, key=lambda delimiter: headers[delimiter][0])
+    skipped = max(headers[delimiter][1] - 1, 0)
+    lines[:skipped] = [""] * skipped
+
+    bare = []
+    if '"' in text:
+        bare = [r for r in _split(lines, delimiter, quoting=csv.QUOTE_NONE) if any(r[1])]
+    bare_fits = len({len(cells) for _, cells in bare}) == 1
+    try:
+        quoted = [record for record in _split(lines, delimiter, strict=True) if any(record[1])]
+    except csv.Error as error:
+        if bare_fits and not bare[0][1][0].startswith('"'):
+            return bare
+        raise MintoodError(
+            f"{path}, {error}: a quotation mark is not closed, or text follows it. Put the whole"
+            ' cell in quotation marks and double those inside it ("").'
+        ) from error
+    if bare_fits and _quotes_are_text(bare, quoted, path.suffix.lower() == ".tsv"):
+        return bare
+    return quoted
+
+
+def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", **dialect)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line}") from error
+
+
+def _quotes_are_text(bare: list[Record], quoted: list[Record], is_tsv: bool) -> bool:
+    """Choose between two readings that both parse. TSV is written with and without quoting."""
+    header = bare[0][1]
+    if any(cell.startswith('"') for cell in header):
+        return False
+    if len(bare) != len(quoted):
+        # A mark that opens one transcript and a mark that closes another would swallow whole rows.
+        return is_tsv or len(header) > 1
+    marked = [cell for _, cells in bare for cell in cells if '"' in cell]
+    if not is_tsv or not all(map(_QUOTED_CELL.fullmatch, marked)):
+        return is_tsv
+    return not any(mark in cell[1:-1] for cell in marked for mark in '",;')
+
+
+def _read_json_lines(path: Path, text: str, notes: list[str]) -> Table:
+    objects = []
+    for line, source in enumerate(text.split("\n"), 1):
+        if not source.strip():
+            continue
+        try:
+            cells = {key.strip(): _spell(value) for key, value in json.loads(source).items()}
+            # JSON can escape half of a surrogate pair, which no store can hold.
+            "".join([*cells, *cells.values()]).encode()
+        except (ValueError, AttributeError) as error:
+            cause = "" if isinstance(error, AttributeError) else f" ({error})"
+            raise MintoodError(
+                f"{path}, line {line} is not a valid JSON object{cause}. Write one object a line."
+            ) from error
+        objects.append((line, cells))
+    header = list(dict.fromkeys(key for _, cells in objects for key in cells))
+    records = [(line, [cells.get(key, "") for key in header]) for line, cells in objects]
+    return _tidy(path, [(0, header), *records], notes)
+
+
+def _read_workbook(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[Record], list[str]]:
+    import openpyxl
+
+    sheets = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(
+                io.BytesIO(_read_bytes(path)), read_only=True, data_only=True
+            )
+            for sheet in book.worksheets:
+                if sheet.sheet_state == "visible":
+                    # Some writers record a wrong size, which read-only mode would believe.
+                    sheet.reset_dimensions()
+                    rows = ([_spell_cell(cell) for cell in row] for row in sheet.iter_rows())
+                    sheets[sheet.title] = [r for r in enumerate(rows, 1) if any(r[1])]
+    except (BadZipFile, KeyError, OSError, ParseError, ValueError) as error:
+        raise MintoodError(
+            f"{path} is not an Excel workbook, or is damaged or locked by a password ({error})."
+            " Save it again as .xlsx or .csv."
+        ) from error
+
+    headers = {name: _find_header(rows, is_heading) for name, rows in sheets.items() if rows}
+    if not headers:
+        return [], []
+    most_known = max(likeness[0] for likeness, _ in headers.values())
+    name, *rivals = [name for name, (likeness, _) in headers.items() if likeness[0] == most_known]
+    if rivals:
+        raise MintoodError(
+            f"{path}: the sheets {some([name, *rivals])} could each be the table. Keep one, or"
+            " save each as a file of its own."
+        )
+    width = max(len(cells) for _, cells in sheets[name])
+    records = [
+        (line, cells + [""] * (width - len(cells)))
+        for line, cells in sheets[name]
+        if line >= headers[name][1]
+    ]
+    return records, [f"only the sheet {name} is read"] if len(headers) > 1 else []
+
+
+def _spell_cell(cell: Any) -> str:
+    text = _spell(cell.value)
+    # Excel holds 007 as the number 7 with the format 000.
+    if text.isdigit() and re.fullmatch("00+", cell.number_format or ""):
+        return text.zfill(len(cell.number_format))
+    return text
+
+
+def _spell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case float() if value != value:
+            return ""
+        case float() if value.is_integer():
+            return str(int(value))
+        case timedelta():
+            return _spell(value.total_seconds())
+        case list() | dict():
+            return json.dumps(value, ensure_ascii=False)
+    return str(value).strip()
+
+
+def _tidy(path: Path, records: list[Record], notes: list[str]) -> Table:
+    """Take the header off, and make every row as wide as it."""
+    if not records or not records[0][1]:
+        raise MintoodError(f"{path} is empty. A table needs a header and a row for each clip.")
+    first_line, header = records[0]
+    if first_line > 1:
+        notes.append(f"the header is on line {first_line}")
+    width = len(header)
+    rows, short = [], []
+    for record in islice(records, 1, None):
+        line, cells = record
+        if any(cells[width:]):
+            raise MintoodError(
+                f"{path}, line {line} has {len(cells)} cells and the header has {width}. Put"
+                " quotation marks around a cell that holds the separator."
+            )
+        if len(cells) < width:
+            short.append(line)
+        if len(cells) != width:
+            cells[:] = (cells + [""] * width)[:width]
+        # Tables joined end to end repeat their header.
+        if any(cells) and (cells != header or width == 1):
+            rows.append(record)
+    if short:
+        notes.append(f"cells missing at the end of line {some(short)} are taken as empty")
+    return Table(path, header, rows, [f"{path.name}: {note}" for note in notes])
