@@ -1,0 +1,21 @@
+"""From clips and labels to a store: find, decode, encode, write."""
+
+from typing import TYPE_CHECKING
+
+from mintood.runtime.lazy import exports
+
+if TYPE_CHECKING:
+    from mintood.extract.encoders import Encoders
+    from mintood.extract.job import Summary, download, extract, preview
+    from mintood.extract.options import Options
+
+__all__ = ["Encoders", "Options", "Summary", "download", "extract", "preview"]
+__getattr__ = exports(
+    __name__,
+    Encoders="encoders",
+    Options="options",
+    Summary="job",
+    download="job",
+    extract="job",
+    preview="job",
+)

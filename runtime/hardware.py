@@ -54,6 +54,20 @@ def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
+def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
+    """Start copying from a device, and return a function that waits for the copy."""
+    if not tensor.is_cuda:
+        return tensor.numpy
+    host, copied = tensor.to("cpu", non_blocking=True), torch.cuda.Event()
+    copied.record()
+
+    def wait() -> np.ndarray:
+        copied.synchronize()
+        return host.numpy().copy()  # gives the pinned block back
+
+    return wait
+
+
 def cpu_quota() -> int:
     """The cores that this job may use, by affinity and by cgroup."""
     return joblib.cpu_count()
@@ -65,7 +79,9 @@ class BatchLimit:
     def __init__(self, most: int) -> None:
         self.most = most
 
-    def run(self, network: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
+    def run(
+        self, network: Callable[[Sequence[Item]], Result], items: Sequence[Item]
+    ) -> list[Result]:
         """One result for each batch that `items` had to be cut into."""
         results: list[Result] = []
         while len(items):

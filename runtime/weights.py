@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +52,12 @@ class Weights:
             )
         return Path(self.name).resolve()
 
-    def pinned(self, option: str, digest: Callable[[Path], bytes] = file_digest) -> "Weights":
+    def pinned(self, option: str) -> "Weights":
         """This model as it is now, with its digest."""
         folder = self.folder(option)
         paths = _matching(folder, _SETTINGS) + _weight_files(folder)
-        identity = hashlib.sha256(b"".join(map(digest, paths))).hexdigest()[:32]
+        digests = (_digest_once(path, path.stat().st_ctime_ns) for path in paths)
+        identity = hashlib.sha256(b"".join(digests)).hexdigest()[:32]
         if Path(self.name).is_dir():
             return Weights(str(folder), identity)
         return Weights(self.name, identity, revision=folder.name)
@@ -75,6 +77,20 @@ def read_config(folder: Path) -> dict[str, Any]:
         return json.loads((folder / "config.json").read_bytes())
     except ValueError as error:
         raise MintoodError(f"{folder}/config.json is damaged ({error}). Fetch it again.") from error
+
+
+def depth_of(folder: Path) -> int:
+    """The number of layers in a transformers model."""
+    config = read_config(folder)
+    for name in ("num_hidden_layers", "n_layers"):
+        if name in config:
+            return config[name]
+    raise MintoodError(f"{folder} is no text or audio encoder: its config gives no layer count.")
+
+
+@cache
+def _digest_once(path: Path, _changed_ns: int) -> bytes:
+    return file_digest(path)
 
 
 def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:

@@ -101,4 +101,6 @@ def gc(path: Path, everything: bool, dry_run: bool) -> None:
     files, size, spared = collect_garbage(path, everything, dry_run)
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {files:,} files, {decimal(size)}.")
     if spared:
-        click.echo(f"Kept {spared:,} newer than the index, which a job may need; --all deletes them.")
+        click.echo(
+            f"Kept {spared:,} newer than the index, which a job may need; --all deletes them."
+        )

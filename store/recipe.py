@@ -11,6 +11,8 @@ from mintood.runtime.errors import UsageError
 from mintood.runtime.weights import Weights
 
 MODALITIES = ("text", "video", "audio")
+MODEL_OPTIONS = {name: f"--{name}-model" for name in MODALITIES} | {"speech": "--transcribe"}
+"""How users name the model of each part of a recipe."""
 LAST = -1
 """Stands for a model's last layer until its depth is known."""
 IMPORTED = Weights("imported", digest="imported")

@@ -1,0 +1,107 @@
+"""Sound to the mean of some layers of WavLM, wav2vec 2.0 or HuBERT."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+from torch.nn.utils import parametrize
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoFeatureExtractor
+
+from mintood.extract.decode import SAMPLE_RATE
+from mintood.extract.encoders.batching import Pending, in_order, similar_lengths
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send
+from mintood.runtime.pretrained import load_pretrained, loading
+from mintood.store.recipe import AudioRecipe
+
+WINDOW_SECONDS = 20
+"""Attention's memory grows with the square of the length, so longer clips go in equal windows."""
+ARCHITECTURES = ("wavlm", "wav2vec2", "hubert", "unispeech", "unispeech-sat")
+
+
+class AudioEncoder:
+    def __init__(self, folder: Path, recipe: AudioRecipe, hardware: Hardware) -> None:
+        with loading(folder):
+            config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        if config.model_type not in ARCHITECTURES:
+            raise MintoodError(
+                f"{recipe.model.name} is a {config.model_type} model. Give --audio-model one of "
+                f"these kinds: {', '.join(ARCHITECTURES)}."
+            )
+        self.normalise = False
+        if any(folder.glob("*processor_config.json")):
+            with loading(folder):
+                self.normalise = AutoFeatureExtractor.from_pretrained(folder).do_normalize
+        self.first, last = recipe.layers
+        self.to_the_end = last == config.num_hidden_layers
+        config.num_hidden_layers = last
+        self.model = load_pretrained(folder, config=config, dtype=torch.float32)
+        positions = self.model.encoder.pos_conv_embed.conv
+        if parametrize.is_parametrized(positions):  # else its weight is recomputed in every pass
+            parametrize.remove_parametrizations(positions, "weight")
+        self.model.to(hardware.device, hardware.dtype)
+        self.states: list[torch.Tensor] = []
+        for layer in self.model.encoder.layers[self.first - 1 :]:
+            layer.register_forward_hook(self._keep)
+
+        strides, kernels = config.conv_stride, config.conv_kernel
+        self.hop = math.prod(strides)
+        self.field = 1 + sum(
+            (size - 1) * math.prod(strides[:at]) for at, size in enumerate(kernels)
+        )
+        self.pool, self.hardware = recipe.pool, hardware
+        self.limit = BatchLimit(64 if hardware.is_gpu else 16)
+        self.batch_steps = 16384 if hardware.is_gpu else 1024
+
+    def _keep(self, _layer: Any, _inputs: Any, output: Any) -> None:
+        self.states.append(output[0] if isinstance(output, tuple) else output)
+
+    def windows(self, samples: np.ndarray) -> list[np.ndarray]:
+        """Cut a clip so that its windows' steps, joined, are as many as the whole clip's."""
+        if self.normalise:
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
+        samples = np.pad(samples, (0, max(self.field - len(samples), 0)))
+        steps = (len(samples) - self.field) // self.hop + 1
+        count = math.ceil(steps * self.hop / (WINDOW_SECONDS * SAMPLE_RATE))
+        each = math.ceil(steps / count / self.pool) * self.pool
+        starts = range(0, steps * self.hop, each * self.hop)
+        return [
+            samples[start : start + (each - 1) * self.hop + self.field + self.hop - 1]
+            for start in starts
+        ]
+
+    @torch.inference_mode()
+    def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
+        steps = [(len(piece) - self.field) // self.hop + 1 for piece in pieces]
+        parts = [
+            (group, fetch(self._encode([pieces[at] for at in group]).half()))
+            for group in similar_lengths(steps, self.batch_steps)
+        ]
+        return in_order(parts, [math.ceil(length / self.pool) for length in steps])
+
+    def _encode(self, windows: list[np.ndarray]) -> torch.Tensor:
+        device, dtype = self.hardware.device, self.hardware.dtype
+        # The first convolution is normalised over time, padding included: it takes a clip alone.
+        sounds = (send(window, device).to(dtype)[None] for window in windows)
+        frames = [self.model.feature_extractor(sound)[0].T for sound in sounds]
+        lengths = np.array([[len(steps)] for steps in frames])
+        real = send(np.arange(lengths.max()) < lengths, device)
+        projected = self.model.feature_projection(pad_sequence(frames, batch_first=True))
+        self.states.clear()
+        output = self.model.encoder(
+            projected[0] if isinstance(projected, tuple) else projected,
+            attention_mask=real if lengths.min() < lengths.max() else None,
+        )
+        if self.to_the_end:  # large models close with a LayerNorm
+            self.states[-1] = output.last_hidden_state
+        mean = torch.stack(self.states).mean(0, dtype=torch.float32)
+        return self._pooled(mean.masked_fill(~real[..., None], 0)) / self._pooled(real[..., None])
+
+    def _pooled(self, values: torch.Tensor) -> torch.Tensor:
+        padded = F.pad(values, (0, 0, 0, -values.shape[1] % self.pool))
+        return padded.unflatten(1, (-1, self.pool)).sum(2)

@@ -1,0 +1,50 @@
+"""Transcripts to token ids, and to the states after one layer of a BERT-like encoder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+from mintood.extract.encoders.batching import Pending, in_order, similar_lengths
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send
+from mintood.runtime.pretrained import load_pretrained, loading
+from mintood.store.recipe import TextRecipe
+
+
+class TextEncoder:
+    def __init__(self, folder: Path, recipe: TextRecipe, hardware: Hardware) -> None:
+        with loading(folder):
+            self.tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+            config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        # Without its files, transformers makes a tokenizer to which every word is unknown.
+        if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
+            raise MintoodError(f"{folder} has no tokenizer. Save the model's tokenizer there too.")
+        config.num_hidden_layers = recipe.layer
+        self.model = load_pretrained(folder, config=config, dtype=hardware.dtype)
+        self.model.to(hardware.device)
+        # RoBERTa and its kin count positions from the one after their padding index.
+        reserved = getattr(getattr(self.model, "embeddings", None), "padding_idx", -1) + 1
+        positions = getattr(config, "max_position_embeddings", 512) - reserved
+        self.most_tokens = min(self.tokenizer.model_max_length, positions)
+        self.hardware = hardware
+        self.limit = BatchLimit(2048 if hardware.is_gpu else 512)
+        self.batch_tokens = 32768 if hardware.is_gpu else 2048
+
+    def tokenize(self, transcripts: list[str]) -> list[np.ndarray]:
+        encoded = self.tokenizer(transcripts, truncation=True, max_length=self.most_tokens)
+        return [np.array(ids, np.int32) for ids in encoded["input_ids"]]
+
+    @torch.inference_mode()
+    def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
+        lengths, parts = [len(ids) for ids in pieces], []
+        for group in similar_lengths(lengths, self.batch_tokens):
+            real = np.arange(lengths[group[0]]) < np.array([[lengths[at]] for at in group])
+            ids = np.full(real.shape, self.tokenizer.pad_token_id or 0, np.int64)
+            ids[real] = np.concatenate([pieces[at] for at in group])
+            device = self.hardware.device
+            output = self.model(send(ids, device), attention_mask=send(real.astype(int), device))
+            parts.append((group, fetch(output.last_hidden_state.half())))
+        return in_order(parts, lengths)

@@ -1,0 +1,79 @@
+"""Sharing an extraction out with no coordinator: the split, and each part's receipt."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mintood.extract.share import Outcome
+from mintood.extract.sources import Row
+from mintood.runtime.errors import some
+from mintood.runtime.files import write_atomically
+from mintood.store.index import Failure, Record
+from mintood.store.recipe import Recipe
+from mintood.store.shards import shard_folder
+
+log = logging.getLogger(__name__)
+
+
+def split_rows(rows: Sequence[Row], count: int) -> list[list[Row]]:
+    """Deal the rows out by sorted path, so that a recording's spans stay together."""
+    names = sorted({row.file or row.id for row in rows})
+    ranks = {name: rank % count for rank, name in enumerate(names)}
+    parts: list[list[Row]] = [[] for _ in range(count)]
+    for row in rows:
+        parts[ranks[row.file or row.id]].append(row)
+    return parts
+
+
+def joined(outcomes: Iterable[Outcome]) -> Outcome:
+    whole = Outcome([], [])
+    for records, failures in outcomes:
+        whole.records.extend(records)
+        whole.failures.extend(failures)
+    return whole
+
+
+class Receipts:
+    """The receipts of one job: one listing, one recipe, one number of parts."""
+
+    def __init__(self, out: Path, rows: Sequence[Row], recipe: Recipe, count: int) -> None:
+        digest = hashlib.sha256(
+            repr((recipe.identities, recipe.modalities, recipe.segment)).encode()
+        )
+        for row in rows:
+            # Not the path, which may differ from node to node.
+            fields = row.id, row.file, row.start, row.end, row.transcript, row.label, row.split
+            digest.update(repr((fields, row.columns)).encode())
+        self.job, self.count, self.recipe = digest.hexdigest()[:16], count, recipe
+        self.folder = shard_folder(out) / "receipts"
+
+    def write(self, part: int, outcome: Outcome, shards: Sequence[str]) -> None:
+        receipt = {"job": self.job, "recipe": self.recipe.to_json(), "shards": list(shards)}
+        write_atomically(self._path(part), json.dumps(receipt | outcome._asdict()))
+
+    def collect(self) -> Outcome | None:
+        """Every part's outcome, or None while some are missing."""
+        missing = [part for part in range(self.count) if not self._path(part).exists()]
+        if missing:
+            log.info(
+                "Waiting for parts %s. The last to finish writes the store.", some(missing, 10)
+            )
+            stale = [
+                part for part in missing if any(self.folder.glob(f"*-{part}-of-{self.count}.*"))
+            ]
+            if stale:
+                log.info("Parts %s last ran on another listing or recipe.", some(stale, 10))
+            return None
+        receipts = (json.loads(self._path(part).read_bytes()) for part in range(self.count))
+        return joined(
+            Outcome(
+                [(origin, Record(*record)) for origin, record in receipt["records"]],
+                [Failure(*failure) for failure in receipt["failures"]],
+            )
+            for receipt in receipts
+        )
+
+    def _path(self, part: int) -> Path:
+        return self.folder / f"{self.job}-{part}-of-{self.count}.json"

@@ -1,0 +1,155 @@
+"""One process's share of an extraction: rows in; shards written and records out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from mintood.extract.digests import Digests
+from mintood.extract.encoders import Encoders
+from mintood.extract.options import Options
+from mintood.extract.passes import MediaPass, Task, encode_text
+from mintood.extract.pauses import cut_at_pauses
+from mintood.extract.sources import AUDIO_SUFFIXES, Row
+from mintood.runtime.signals import deferred_stop
+from mintood.store.index import Failure, Record
+from mintood.store.recipe import Recipe
+from mintood.store.shards import Shards
+
+NOT_FOUND = "its file {} was not found: check the name, or pass --media-root"
+NOTHING = "it has none of the modalities asked for ({})"
+
+
+class Outcome(NamedTuple):
+    records: list[tuple[str, Record]]
+    """Each beside the id of the row that it came from."""
+    failures: list[Failure]
+
+
+def media_parts(recipe: Recipe, file: str | None, needs_words: bool) -> tuple[str, ...]:
+    """Which of `video`, `audio` and `speech` a file is to go through."""
+    if file is None:
+        return ()
+    wanted = {
+        "video": "video" in recipe.modalities
+        and PurePosixPath(file).suffix.lower() not in AUDIO_SUFFIXES,
+        "audio": "audio" in recipe.modalities,
+        "speech": "text" in recipe.modalities and needs_words and recipe.speech is not None,
+    }
+    return tuple(part for part, is_wanted in wanted.items() if is_wanted)
+
+
+def to_record(row: Row, content: str | None) -> Record:
+    transcript = row.transcript and row.transcript.strip()
+    fields = row.start, row.end, transcript, False, row.label, row.split, row.columns
+    return Record(row.id, row.file, content, *fields)
+
+
+@dataclass(frozen=True)
+class Share:
+    """Self-contained, so that another process or machine can do it."""
+
+    rows: Sequence[Row]
+    out: Path
+    recipe: Recipe
+    options: Options
+
+    def do(self, encoders: Encoders | None = None) -> Outcome:
+        encoders = encoders or Encoders(self.recipe, self.options.device, self.options.precision)
+        with deferred_stop(), Shards(self.out) as shards:
+            digests = Digests(self.paths_to_read(), shards)
+            digests.read_the_rest()
+            paths = {content: path for path, content in digests.known.items()}
+            pairs, failures = self._records(digests)
+            if self.recipe.segment == "pauses":
+                records = [record for _, record in pairs]
+                pairs, uncut = cut_at_pauses(records, paths, shards, self.options)
+                failures += uncut
+
+        tasks = self.media_tasks([record for _, record in pairs], paths, shards)
+        untold = self.text_tasks([record for _, record in pairs], shards)
+        if tasks or untold:
+            shards.provenance = encoders.provenance
+        if untold:
+            _ = encoders.text  # a bad model should fail now, not after hours of media
+        media = MediaPass(tasks, encoders, shards, self.options)
+        with deferred_stop(), shards:
+            reasons = media.run()
+            pairs = [(origin, self._with_words(record, shards)) for origin, record in pairs]
+            if untold := self.text_tasks([record for _, record in pairs], shards):
+                shards.provenance = encoders.provenance
+                reasons |= encode_text(untold, encoders, shards)
+
+        kept = []
+        for origin, record in pairs:
+            reason = reasons.get(record.media) or reasons.get(record.transcript or "")
+            if reason or not self._has_any_modality(record, shards):
+                reason = reason or NOTHING.format(", ".join(self.recipe.modalities))
+                failures.append(Failure(record.id, reason))
+            else:
+                kept.append((origin, record))
+        return Outcome(kept, failures)
+
+    def paths_to_read(self) -> list[str]:
+        return list(dict.fromkeys(row.path for row in self.rows if row.path and self._reads(row)))
+
+    def media_tasks(
+        self, records: Sequence[Record], paths: dict[str, str], shards: Shards
+    ) -> list[Task]:
+        """What the shards lack, once for each distinct span. `paths` is by content."""
+        tasks: dict[str, Task] = {}
+        for record in records:
+            if record.content:
+                parts = media_parts(self.recipe, record.file, record.transcript is None)
+                keys = {part: self.recipe.key(part, record.media) for part in parts}
+                lacking = {part for part in parts if not shards.has(part, keys[part])}
+                lacking.update(tasks[record.media].parts if record.media in tasks else ())
+                if lacking:
+                    tasks[record.media] = Task(
+                        paths[record.content], record, tuple(sorted(lacking))
+                    )
+        return list(tasks.values())
+
+    def text_tasks(self, records: Sequence[Record], shards: Shards) -> list[Record]:
+        """One record for each transcript that the shards lack."""
+        if "text" not in self.recipe.modalities:
+            return []
+        distinct = {record.transcript: record for record in records if record.transcript}
+        keyed = ((self.recipe.key("text", text), record) for text, record in distinct.items())
+        return [
+            record
+            for key, record in keyed
+            if not (shards.has("text", key) and shards.has("tokens", key))
+        ]
+
+    def _reads(self, row: Row) -> bool:
+        return bool(media_parts(self.recipe, row.file, row.transcript is None))
+
+    def _records(self, digests: Digests) -> tuple[list[tuple[str, Record]], list[Failure]]:
+        pairs, failures = [], []
+        text_is_enough = self.options.modalities == ("text",)
+        for row in self.rows:
+            content = digests.known.get(row.path or "") if self._reads(row) else None
+            if content or not self._reads(row) or (text_is_enough and row.transcript is not None):
+                pairs.append((row.id, to_record(row, content)))
+            else:
+                reason = digests.unreadable.get(row.path or "", NOT_FOUND.format(row.file))
+                failures.append(Failure(row.id, reason))
+        return pairs, failures
+
+    def _with_words(self, record: Record, shards: Shards) -> Record:
+        if "speech" not in media_parts(self.recipe, record.file, record.transcript is None):
+            return record
+        words = shards.get("speech", self.recipe.key("speech", record.media))
+        if words is None:
+            return record
+        return record._replace(transcript=words.tobytes().decode().strip(), transcribed=True)
+
+    def _has_any_modality(self, record: Record, shards: Shards) -> bool:
+        if record.transcript and "text" in self.recipe.modalities:
+            return True
+        places = (
+            shards.places(part).get(self.recipe.key(part, record.media))
+            for part in media_parts(self.recipe, record.file, needs_words=False)
+        )
+        return any(place and place.steps for place in places)
