@@ -14,16 +14,16 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from mintood.runtime.errors import MintoodError, some
 
 TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".ndjson", ".tsv", ".xlsm", ".xlsx"})
 UNREAD_TABLE_SUFFIXES = frozenset({".numbers", ".ods", ".parquet", ".xls"})
 
-# Left to choose among all code pages, the detector takes a few accents for Baltic or Mac letters.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
-_ENCODINGS += ["cp1250", "cp932", "cp949", "gb18030"]
+# In order of preference: the detector alone takes a few accents, in UTF-8 too, for other scripts.
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_ENCODINGS = [*_UNICODE, "cp1252", "cp1250", "gb18030", "cp932", "cp949", "cp1251"]
 _DELIMITERS = "\t,;|"
 _HEADER_WITHIN_ROWS = 30
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
@@ -44,12 +44,13 @@ class Table:
 
 def read_text(path: Path) -> tuple[str, str]:
     """A file's text, with plain newlines, and the name of its encoding."""
-    match = from_bytes(
-        _read_bytes(path), cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    matches = from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    match = min(matches, key=_unlikeliness, default=None)
+    if match is None or "\0" in str(match)[:16]:
         raise MintoodError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n"), match.encoding
+    return str(match).replace("\r\n", "\n").replace("\r", "\n"), _encoding_of(match)
 
 
 def read_table(path: Path, is_heading: Callable[[str], bool] = lambda cell: False) -> Table:
@@ -64,10 +65,21 @@ def read_table(path: Path, is_heading: Callable[[str], bool] = lambda cell: Fals
     if suffix in {".xlsx", ".xlsm"}:
         return _tidy(path, *_read_workbook(path, is_heading))
     text, encoding = read_text(path)
-    notes = [] if encoding.startswith(("utf", "ascii")) else [f"read as {encoding} text"]
+    notes = []
+    if encoding not in _UNICODE and (word := re.search(r"\w{0,9}[^\0-\x7f]\w{0,9}", text)):
+        notes.append(f"read as {encoding}; if {word[0]!r} is misspelt, save the table as UTF-8")
     if suffix in {".jsonl", ".ndjson"}:
         return _read_json_lines(path, text, notes)
     return _tidy(path, _read_delimited(path, text, is_heading), notes)
+
+
+def _unlikeliness(match: CharsetMatch) -> tuple[bool, float, int]:
+    encoding = _encoding_of(match)
+    return encoding not in _UNICODE, round(match.chaos, 2), _ENCODINGS.index(encoding)
+
+
+def _encoding_of(match: CharsetMatch) -> str:
+    return min(match.could_be_from_charset, key=_ENCODINGS.index)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -123,7 +135,7 @@ def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) ->
 
 
 def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[Record]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", **dialect)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, **dialect)
     line = 1
     try:
         for cells in reader:

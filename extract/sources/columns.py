@@ -60,23 +60,33 @@ def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
 
 
 def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
+    if any(map(_is_media_name, table.header)):
+        raise MintoodError(
+            f"{table.path} begins with a clip ({some(table.header)}). Add a header such as"
+            " file_name,text,label."
+        )
     keys = [heading_key(heading) for heading in table.header]
     roles = {role: _find(table, role, heading) for role, heading in chosen.items() if heading}
     corpus = next((names for names in _CORPUS_KEYS if set(names) <= set(keys)), ())
     key = tuple(map(keys.index, corpus))
+    if key and _mostly(table, key[-1], _is_media_name):
+        key = ()
     notes = []
     for role, names in _HEADINGS.items():
-        # The corpora's times are the episode's, and their clips are already cut.
-        if role in chosen or (role in ("start", "end") and key):
+        if role in chosen:
             continue
         free = [i for i in range(len(keys)) if i not in key and i not in roles.values()]
         found = [i for name in names for i in free if keys[i] == name]
         if not found:
             continue
+        if role in ("start", "end") and key:
+            name = table.header[found[0]]
+            notes.append(f"{name} is the episode's time, and unused without --column {role}={name}")
+            continue
         roles[role] = _only(table, [i for i in found if keys[i] == keys[found[0]]])
         if found[1:]:
             other = table.header[found[1]]
-            notes.append(f"--column {role}={other} would take that in place of the {role} column")
+            notes.append(f"{other} could be the {role} too: --column {role}={other} chooses it")
 
     free = [i for i in range(len(keys)) if i not in key and i not in roles.values()]
     if "file" not in roles and "file" not in chosen:
@@ -155,7 +165,6 @@ def _name_others(table: Table, roles: Mapping[str, int]) -> dict[str, int]:
     others: dict[str, int] = {}
     for index, name in enumerate(table.header):
         if index not in roles.values() and (name or any(c[index] for _, c in table.records)):
-            others[name if name and name not in others else f"{name or 'column'} {index + 1}"] = (
-                index
-            )
+            is_usable = name and name not in others
+            others[name if is_usable else f"{name or 'column'} {index + 1}"] = index
     return others

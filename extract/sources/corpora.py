@@ -45,7 +45,7 @@ def match_corpus(sheets: Sequence[Sheet], index: MediaIndex, *, need_media: bool
                     " split's clips anew. Keep them in folders named train, dev and test."
                 )
 
-    notes = ["clips are named by their numbers; any times in the table are not used"]
+    notes = ["the rows name their clips by number"]
     if train_only:
         notes.append("rows of every split name MELD's train clips, as MELD-DA's do")
     if any("final_videos_test" in file for file in index.tree.media):

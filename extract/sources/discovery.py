@@ -1,6 +1,7 @@
 """Which of a folder's tables describe its clips."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from mintood.extract.sources.splits import SPLITS, split_mentioned, split_named
@@ -11,8 +12,7 @@ from mintood.runtime.tables import TABLE_SUFFIXES
 
 def choose_tables(tree: Tree) -> dict[Path, str | None]:
     """The tables to read, in order, each with the split that its name or folder gives it."""
-    near = [tree.root / name for name in tree.tables if name.count("/") <= 1]
-    near = [path for path in near if not _is_our_output(path, tree.root)]
+    near = [tree.root / name for name in _users_tables(tree) if name.count("/") <= 1]
     near = [path for path in near if path.suffix.lower() in TABLE_SUFFIXES] or near
     top = [path for path in near if path.parent == tree.root]
     if metadata := [path for path in top if _is_metadata(path)]:
@@ -35,18 +35,26 @@ def choose_tables(tree: Tree) -> dict[Path, str | None]:
         tables[_only(plain or by_split[split], tree)] = split
     if len(tables) > 1 or (tables and None not in at_top):
         return tables
-    rest = top or [path for path in near if _is_metadata(path)]
+    rest = top or [path for path in near if _is_metadata(path) or len(near) == 1]
     return {_only(rest, tree): None} if rest else {}
+
+
+def note_unread(tree: Tree, chosen: Collection[Path]) -> list[str]:
+    unread = [name for name in _users_tables(tree) if tree.root / name not in chosen]
+    return [f"tables not read: {some(unread)}"] if unread else []
+
+
+def _users_tables(tree: Tree) -> list[str]:
+    """Trained models and predictions may be saved inside the source."""
+    names = [name for name in tree.tables if not name.startswith("runs/")]
+    return [name for name in names if name.count("/") > 1 or not _is_predictions(tree.root / name)]
 
 
 def _is_metadata(path: Path) -> bool:
     return path.stem.casefold() == "metadata"
 
 
-def _is_our_output(path: Path, root: Path) -> bool:
-    """Predictions and trained models may be saved inside the source."""
-    if path.parent != root and path.parent.name == "runs":
-        return True
+def _is_predictions(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             heading = file.readline(4096)

@@ -1,5 +1,7 @@
 """A table's rows with their cells understood, before their media is looked for."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +12,8 @@ from mintood.extract.sources.splits import split_named
 from mintood.extract.sources.times import read_spans
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.tables import read_table
+
+_FLOAT = re.compile(r"\d+(\.0+|(\.\d+)?E\+\d\d)")
 
 
 @dataclass(slots=True)
@@ -66,10 +70,10 @@ def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Shee
             line,
             "" if id_at is None else cells[id_at],
             "" if file_at is None else cells[file_at],
-            tuple([cells[index] for index in columns.key]),
+            tuple([_whole(cells[index]) for index in columns.key]),
             start,
             end,
-            None if text_at is None else cells[text_at],
+            None if text_at is None else _plain(cells[text_at]),
             "" if label_at is None else cells[label_at],
             split if split_at is None else _read_split(cells[split_at], path, line) or split,
             {name: cells[index] for name, index in others},
@@ -80,8 +84,20 @@ def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Shee
     ]
     size = f"{len(entries):,} rows" + (f" of {split}" if split and split_at is None else "")
     first, *rest = columns.notes
-    notes = [f"{path.name}: {note}" for note in (f"{size}; {first}", *rest)]
+    notes = [f"{path.name}: {size}; {first}", *rest]
     return Sheet(path, table.header, columns, entries, notes + table.notes)
+
+
+def _plain(text: str) -> str:
+    """Text that looks the same is the same, so that it keeps its id and its features."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
+def _whole(number: str) -> str:
+    """A clip's number as its file spells it, after pandas or Excel made it `103.0`."""
+    if number.isdecimal():
+        return unicodedata.normalize("NFKC", number)
+    return str(round(float(number))) if _FLOAT.fullmatch(number) else number
 
 
 def _read_split(cell: str, path: Path, line: int) -> str | None:

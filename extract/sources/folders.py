@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mintood.extract.sources.captions import Captions
+from mintood.extract.sources.discovery import note_unread
 from mintood.extract.sources.labels import merge_spellings
 from mintood.extract.sources.rows import Listing, Row
 from mintood.extract.sources.splits import split_named
@@ -46,8 +47,7 @@ def list_folders(tree: Tree) -> Listing:
     ]
     layout = "split/" * any(splits.values()) + "label/" * any(labels.values())
     notes.insert(0, f"no table: read as {layout}clip" if layout else "no table: unlabelled clips")
-    if tree.tables:
-        notes.append(f"tables not read: {some([portable(name) for name in tree.tables])}")
+    notes += note_unread(tree, ())
     return Listing(rows, notes + merged)
 
 

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from mintood.extract.sources.captions import cut_at_subtitles
 from mintood.extract.sources.columns import check_roles
-from mintood.extract.sources.discovery import choose_tables
+from mintood.extract.sources.discovery import choose_tables, note_unread
 from mintood.extract.sources.folders import list_file, list_folders
 from mintood.extract.sources.rows import Listing
 from mintood.extract.sources.splits import split_mentioned
@@ -36,13 +37,13 @@ def list_source(
         rows = cut_at_subtitles(listing.rows) if subtitles else listing.rows
     except OSError as error:
         raise MintoodError(
-            f"{error.filename} cannot be read: {error.strerror}. Check the path and its permissions."
+            f"{error.filename} cannot be read: {error.strerror}. Check its permissions."
         ) from error
     if subtitles and (twice := [i for i, n in Counter(row.id for row in rows).items() if n > 1]):
         raise MintoodError(
             f"{source}: rows overlap, and share the cues {some(twice)}. List each recording once."
         )
-    return Listing(rows, [portable(note) for note in listing.notes], listing.unlisted)
+    return Listing(rows, list(dict.fromkeys(map(portable, listing.notes))), listing.unlisted)
 
 
 def _list(
@@ -58,7 +59,8 @@ def _list(
         tree = walk(source)
         if tables := choose_tables(tree):
             media = walk(media_root) if media_root else tree
-            return list_tables(tables, chosen, media, need_media=need_media)
+            listing = list_tables(tables, chosen, media, need_media=need_media)
+            return replace(listing, notes=listing.notes + note_unread(tree, tables))
         listing = list_folders(tree)
     elif suffix in MEDIA_SUFFIXES:
         listing = list_file(source)

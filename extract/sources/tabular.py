@@ -1,7 +1,6 @@
 """Sources that have tables: join their rows to the media, and give each an id."""
 
 import hashlib
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -91,14 +90,14 @@ def _match_ids(sheet: Sheet, index: MediaIndex, need_media: bool) -> list[str]:
         for entry in sheet.entries:
             entry.name = entry.id
         match_files(sheet.entries, index, need_media=need_media)
-        return [f"{sheet.path.name}: the ids name the files"]
+        return ["the ids name the files"]
     if index.tree.media and need_media:
         raise MintoodError(
             f"{sheet.path} has no column that names media such as {next(iter(index.tree.media))}."
             f" Choose among {some(sheet.header, 12)} with --column file=NAME, or give"
             " --column file= to read the text alone."
         )
-    return [f"{sheet.path.name}: text alone"]
+    return ["text alone"]
 
 
 def _give_ids(entries: Sequence[Entry]) -> list[str]:
@@ -110,8 +109,7 @@ def _give_ids(entries: Sequence[Entry]) -> list[str]:
         elif entry.file:
             name = span_id(entry.file, entry.start, entry.end)
         else:
-            text = unicodedata.normalize("NFC", entry.transcript or "")
-            name = hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+            name = hashlib.blake2b((entry.transcript or "").encode(), digest_size=8).hexdigest()
             count = repeats[name] = repeats.get(name, 0) + 1
             name = name if count == 1 else f"{name}-{count}"
         owner = owners.setdefault(name, entry)

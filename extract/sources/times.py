@@ -8,7 +8,8 @@ from mintood.runtime.tables import Table
 
 Span = tuple[float | None, float | None]
 
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|[.,]\d+)\s*(ms|s|sec|seconds)?")
+_NUMBER = r"(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d\d?)?"
+_TIME = re.compile(rf"(?:(?:(\d+):)?(\d+):)?({_NUMBER})\s*(ms|s|sec|seconds)?")
 _MILLISECONDS = re.compile(r"(^|[\W_]|start|end|time)ms\W*$", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 

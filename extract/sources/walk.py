@@ -36,7 +36,8 @@ def portable(name: str) -> str:
     """A name that is valid UTF-8, and the same on file systems that decompose accents."""
     if name.isascii():
         return name
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    raw = name.encode(errors="surrogateescape")
+    return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
 
 
 def walk(root: Path) -> Tree:
