@@ -64,7 +64,8 @@ def test_a_table_with_media(make):
     ]
     assert (listing.rows[2].file, listing.rows[2].split) == (None, None)
     assert listing.unlisted == ["spare.WAV"]
-    assert list_source(source / "Metadata.CSV") == listing
+    assert listing.notes[-1] == "tables not read: other.csv"
+    assert list_source(source / "Metadata.CSV").rows == listing.rows
     assert list_source(source, need_media=False).rows == listing.rows
 
 
@@ -134,6 +135,11 @@ def test_text_alone_keeps_its_ids_through_a_relabel(make):
     assert fields(make(files={"t.csv": "text,split\nhi,dev\nho,\nhi,test\n"}), "id") == before
     assert before[2][0] == f"{before[0][0]}-2"
     assert fields(make(files={"t.csv": "text\nho\n"}), "id") == [before[1]]
+
+
+def test_a_row_that_gives_nothing_is_noted(make):
+    source = make(files={"t.csv": "id,text\n1,hi\nTotal,\n"})
+    assert list_source(source).notes[-1].endswith("t.csv, line 3")
 
 
 def test_columns_can_be_named_or_set_aside(make):

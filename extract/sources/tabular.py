@@ -43,6 +43,8 @@ def list_tables(
                 f"{sheet.path} gives neither text nor media. Name the column with --column"
                 " text=NAME or --column file=NAME, or the clips' folder with --media-root."
             )
+    if bare := [e.place for e in entries if not e.file and not e.transcript]:
+        notes.append(f"neither text nor media is given by {some(bare, 3)}")
 
     spelling, merged = merge_spellings(entry.label for entry in entries)
     rows = [
