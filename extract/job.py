@@ -68,7 +68,7 @@ def extract(
 ) -> Summary:
     """Bring the store at `out` up to date with `source`, doing only the work that it lacks.
 
-    With no source, the one clip is the sentence in `options.text`.
+    With no source, the clips are the sentences in `options.text`.
     """
     out, options, listed_ns = Path(out).resolve(), options or Options(), time.time_ns()
     seen = read_stamp(out)
@@ -163,8 +163,12 @@ def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
     old = Index.read(out) if out and out.exists() else None
     existing, remembered = (old.recipe, old.source) if old else (None, {})
     recipe = choose_recipe(options, existing)
+    texts = [options.text] if isinstance(options.text, str) else options.text or []
     if source is None:
-        return _Plan([Row("text", transcript=options.text)], recipe, existing, {}, [])
+        if not texts or not all(text.strip() for text in texts):
+            raise UsageError("A sentence is empty, and there is no clip to go with it.")
+        rows = [Row(str(number), transcript=text) for number, text in enumerate(texts, 1)]
+        return _Plan(rows, recipe, existing, {}, [])
 
     columns = remembered.get("columns", {}) | dict(options.columns)
     root = options.media_root or remembered.get("media_root")
@@ -177,10 +181,10 @@ def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
         subtitles=recipe.segment == "subtitles",
     )
     rows, notes = listing.rows, list(listing.notes)
-    if options.text is not None:
-        if len(rows) != 1:
+    if texts:
+        if len(rows) != 1 or len(texts) != 1:
             raise UsageError(f"--text is one clip's transcript, and {source} has {len(rows):,}.")
-        rows = [replace(rows[0], transcript=options.text)]
+        rows = [replace(rows[0], transcript=texts[0])]
     if options.modalities != ("text",) and recipe.modalities != ("text",):
         if absent := [row.file for row in rows if row.file and not row.path]:
             notes.append(f"Rows with no file ({len(absent):,}): {some(absent, 20)}")

@@ -41,8 +41,8 @@ class Options:
     segment: Literal["subtitles", "pauses", "never"] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     media_root: Path | None = None
-    text: str | None = None
-    """The transcript, where the source is one clip."""
+    text: str | Sequence[str] | None = None
+    """The transcript of a source's only clip, or with no source the clips themselves."""
     part: tuple[int, int] | None = None
     ray: str | None = None
     prune: bool = False

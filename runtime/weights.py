@@ -62,6 +62,10 @@ class Weights:
             return Weights(str(folder), identity)
         return Weights(self.name, identity, revision=folder.name)
 
+    def moved_to(self, name: str | None) -> "Weights":
+        """The same model, to be found under another name."""
+        return Weights(name, self.digest) if name else self
+
     def checked_folder(self, option: str) -> Path:
         """The folder, provided that it still holds the weights that were pinned."""
         if self.pinned(option).digest != self.digest:

@@ -1,0 +1,35 @@
+"""From a store to a model that names an intent or says "unknown"."""
+
+from typing import TYPE_CHECKING
+
+from mintood.runtime.lazy import exports
+
+if TYPE_CHECKING:
+    from mintood.train.comparison import Comparison, compare
+    from mintood.train.decisions import Prediction
+    from mintood.train.method import Method
+    from mintood.train.predictor import Predictor
+    from mintood.train.run import Result, train
+    from mintood.train.settings import Settings
+
+__all__ = [
+    "Comparison",
+    "Method",
+    "Prediction",
+    "Predictor",
+    "Result",
+    "Settings",
+    "compare",
+    "train",
+]
+__getattr__ = exports(
+    __name__,
+    Comparison="comparison",
+    Method="method",
+    Prediction="decisions",
+    Predictor="predictor",
+    Result="run",
+    Settings="settings",
+    compare="comparison",
+    train="run",
+)

@@ -71,14 +71,9 @@ class Transcriber:
         def step(tokens: torch.Tensor | int) -> torch.Tensor:
             nonlocal cache
             ids = torch.as_tensor(tokens, device=device).expand(len(heard))[:, None]
-            output = self.model(
-                encoder_outputs=(heard,),
-                decoder_input_ids=ids,
-                past_key_values=cache,
-                use_cache=True,
-            )
-            cache = output.past_key_values
-            return output.logits[:, -1].float()
+            # By position, since releases of transformers name the cache differently.
+            states, cache = self.model.model.decoder(ids, None, heard, cache, use_cache=True)[:2]
+            return self.model.proj_out(states[:, -1]).float()
 
         logits = step(config.decoder_start_token_id)
         finished = logits.softmax(1)[:, config.no_timestamps_token_id - 1] > NO_SPEECH

@@ -1,0 +1,132 @@
+"""Fitting scores on train and thresholds on dev, for each set of modalities that a clip may have."""
+
+import logging
+import math
+from dataclasses import dataclass, fields
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from mintood.runtime.hardware import Hardware
+from mintood.store import Store
+from mintood.train.batches import Reader
+from mintood.train.inference import Case, Outputs, infer
+from mintood.train.method import Method
+from mintood.train.networks.heads import CosineHead
+from mintood.train.scores import LastLayer, Scores
+from mintood.train.task import Task
+
+log = logging.getLogger(__name__)
+
+MOST_CLIPS = 20_000
+"""About as many clips are fitted on, at most. More would cost memory and change little."""
+ENOUGH_DEV_CLIPS = 20
+
+
+@dataclass(frozen=True)
+class Calibration:
+    scores: Scores
+    dev: dict[str, np.ndarray]
+    """Each score of the dev clips, sorted."""
+    temperature: float
+
+    def threshold(self, scorer: str, accept: float) -> float:
+        """The highest threshold that a new known clip passes with probability `accept` or more.
+
+        A new clip is as likely to take any rank among n dev clips, hence n + 1. With too few
+        clips for that promise, it is the lowest dev score.
+        """
+        ranked = self.dev[scorer]
+        rank = math.floor((len(ranked) + 1) * (1 - accept) + 1e-9)
+        return -math.inf if accept == 1 else float(ranked[min(max(rank, 1), len(ranked)) - 1])
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        fitted = {field.name: getattr(self.scores, field.name) for field in fields(Scores)}
+        dev = {f"dev_{name}": scores for name, scores in self.dev.items()}
+        return fitted | dev | {"temperature": np.array([self.temperature])}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        scores = Scores(*(arrays[field.name] for field in fields(Scores)))
+        dev = {name[4:]: array for name, array in arrays.items() if name.startswith("dev_")}
+        return cls(scores, dev, arrays["temperature"].item())
+
+
+def all_cases(modalities: Case) -> list[Case]:
+    return [
+        case for size in range(len(modalities), 0, -1) for case in combinations(modalities, size)
+    ]
+
+
+def presence(store: Store, case: Case, rows: np.ndarray) -> np.ndarray:
+    """(clips, modalities of the case)."""
+    return np.stack([store.steps(name)[rows] > 0 for name in case], 1)
+
+
+def calibrate(
+    network: Method, reader: Reader, task: Task, hardware: Hardware
+) -> dict[Case, Calibration]:
+    """Hide modalities from the train and dev clips, and calibrate on what is left of them."""
+    cases, settings, head = all_cases(task.modalities), network.settings, network.classifier
+    last_layer = None
+    if not isinstance(head, CosineHead):
+        last_layer = LastLayer(head.weight.numpy(force=True), head.bias.numpy(force=True))
+    train, dev = _sample(task.train, task.targets), _sample(task.dev, task.targets)
+    on_train, on_dev = (infer(network, reader, rows, hardware, cases) for rows in (train, dev))
+    calibrations: dict[Case, Calibration] = {}
+    for case, seen, unseen in zip(cases, on_train, on_dev, strict=True):
+        fit, check = presence(task.store, case, train), presence(task.store, case, dev)
+        covers = len(np.unique(task.targets[train[fit.all(1)]])) == len(task.labels)
+        if covers and check.all(1).sum() >= min(ENOUGH_DEV_CLIPS, len(dev)):
+            fit, check = fit.all(1), check.all(1)
+        else:  # too few clips have the whole case: those with part of it stand in
+            fit, check = fit.any(1), check.any(1)
+        if fit.sum() < 2 or not check.any():
+            calibrations[case] = calibrations[cases[0]]
+            continue
+        seen, unseen = seen.take(fit), unseen.take(check)
+        scores = Scores.fit(
+            seen.features,
+            seen.logits,
+            task.targets[train[fit]],
+            last_layer,
+            settings.unit_features,
+            settings.shrinkage,
+        )
+        ranked = {
+            name: np.sort(each) for name, each in scores(unseen.features, unseen.logits).items()
+        }
+        calibrations[case] = Calibration(
+            scores, ranked, _temperature(unseen, task.targets[dev[check]])
+        )
+    if (len(dev) + 1) * (1 - settings.accept) < 1 and settings.accept < 1:
+        log.warning(
+            "With %d dev clips the threshold accepts about %.0f%% of known clips, not %.0f%%.",
+            len(dev),
+            100 * len(dev) / (len(dev) + 1),
+            100 * settings.accept,
+        )
+    return calibrations
+
+
+def _sample(rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Evenly spaced clips of every class."""
+    stride = math.ceil(len(rows) / MOST_CLIPS)
+    classes = targets[rows]
+    return np.sort(np.concatenate([rows[classes == each][::stride] for each in np.unique(classes)]))
+
+
+def _temperature(outputs: Outputs, targets: np.ndarray) -> float:
+    """Minimises the dev loss. Targets are softened as Platt's are, lest a perfect dev set give 0."""
+    doubt = 1 / (len(targets) + 2)
+
+    def loss(log_temperature: float) -> float:
+        chances = log_softmax(outputs.logits.astype(float) / math.exp(log_temperature), 1)
+        return (
+            -(1 - doubt) * chances[np.arange(len(targets)), targets].mean() - doubt * chances.mean()
+        )
+
+    return math.exp(minimize_scalar(loss, bounds=(-5, 10), method="bounded").x)

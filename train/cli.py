@@ -1,0 +1,205 @@
+"""`mintood-train` and `mintood-predict`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mintood.runtime.command import (
+    Function,
+    Job,
+    assignments,
+    comma_list,
+    hardware_options,
+    part_of,
+)
+from mintood.runtime.errors import UsageError
+
+
+def decision_options(function: Function) -> Function:
+    options = (
+        click.option(
+            "--scorer", metavar="NAME", help="mahalanobis, energy, msp, maxlogit, residual or vim."
+        ),
+        click.option("--threshold", metavar="NAME", help="How the threshold is set: quantile."),
+        click.option(
+            "--accept", type=float, metavar="SHARE", help="Of known clips; 0.95 by default."
+        ),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+@click.command(cls=Job, no_args_is_help=True)
+@click.argument("store", type=click.Path(path_type=Path))
+@click.option("--out", type=click.Path(path_type=Path), help="By default runs/STORE-METHOD-DIGEST.")
+@click.option(
+    "--method",
+    callback=comma_list,
+    metavar="NAME[,NAME]",
+    help="mintood (the default), mintood-t, mintood-r, text, mult, mag-bert, mmim, spectra, "
+    "tcl-map, sdif, or your own FILE.py.",
+)
+@click.option("--seed", callback=comma_list, metavar="N[,N]", help="0 by default.")
+@click.option(
+    "--preset", metavar="NAME", help="default, paper-mintrec, paper-meld or paper-iemocap."
+)
+@click.option("--epochs", type=int, help="By default 8, and more for a small set.")
+@click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    callback=assignments,
+    metavar="NAME=VALUE",
+    help="Any setting.",
+)
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Settings and variants, in TOML.",
+)
+@click.option("--modalities", metavar="LIST", help="Use only these of text,video,audio.")
+@click.option(
+    "--ood-label", multiple=True, metavar="LABEL", help="Marks unknown clips: UNK by default."
+)
+@click.option(
+    "--hold-out", multiple=True, metavar="LABEL[,LABEL]", help="Make these classes unknown."
+)
+@click.option(
+    "--known-ratio",
+    type=float,
+    metavar="SHARE",
+    help="Keep a share of the classes, drawn by the seed.",
+)
+@click.option("--group-by", metavar="COLUMN", help="Never part its groups when making splits.")
+@click.option("--real-ood", metavar="STORE", help="The outliers that mintood-r trains against.")
+@decision_options
+@click.option(
+    "--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of a comparison's runs."
+)
+@click.option(
+    "--text-model", metavar="MODEL", help="Where the store's text encoder is, if it has moved."
+)
+@hardware_options
+@click.version_option(package_name="mintood")
+def train_command(
+    store: Path,
+    out: Path | None,
+    config: Path | None,
+    changes: dict[str, str],
+    part: tuple[int, int] | None,
+    text_model: str | None,
+    device: str,
+    precision: str,
+    **given: Any,
+) -> None:
+    """Train a model on STORE, test it, and write its folder.
+
+    The same command resumes a run that was stopped. Several methods or seeds make a comparison.
+    """
+    from mintood.train import compare, train
+    from mintood.train.comparison import read_config_file
+    from mintood.train.display import show_comparison, show_result
+
+    settings = read_config_file(config) if config else {}
+    settings |= changes | {name: value for name, value in given.items() if value not in (None, ())}
+    job: dict[str, Any] = {"device": device, "precision": precision, "text_model": text_model}
+    if misplaced := settings.keys() & {*job, "store", "out", "part", "seeds"}:
+        raise UsageError(f"{min(misplaced)} is not a setting. See --help for the option.")
+    methods = _listed(settings.pop("method", "mintood"))
+    seeds = [click.IntRange(0)(seed) for seed in _listed(settings.pop("seed", 0))]
+    variants = settings.pop("variants", None)
+    if variants and len(methods) > 1:
+        raise UsageError(f"{config} names its own variants: give --method one name at most.")
+    if variants or part or len(methods) * len(seeds) > 1:
+        shared = settings | ({"method": methods[0]} if variants else {})
+        show_comparison(
+            compare(store, variants or methods, out, seeds=seeds, part=part, **job, **shared)
+        )
+    else:
+        show_result(train(store, out, method=methods[0], seed=seeds[0], **job, **settings))
+
+
+def _listed(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return [str(item).strip() for item in items]
+
+
+@click.command(cls=Job, no_args_is_help=True)
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("source", metavar="[INPUT]", required=False, type=click.Path(path_type=Path))
+@click.option("--text", help="One clip's transcript, or a sentence alone.")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="By default, stdout.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["csv", "jsonl"]),
+    help="csv, unless --out ends in .jsonl.",
+)
+@decision_options
+@click.option(
+    "--segment",
+    type=click.Choice(["subtitles", "pauses"]),
+    help="Cut long recordings, for a timeline of intents.",
+)
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=assignments,
+    metavar="ROLE=NAME",
+    help="Name a table's column.",
+)
+@click.option(
+    "--media-root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where the table's files are.",
+)
+@click.option("--transcribe", metavar="MODEL|never", help="Whisper, if not the recipe's.")
+@click.option("--language", metavar="CODE", help="What is spoken.")
+@click.option("--max-seconds", type=float, help="The longest clip: 600 by default.")
+@click.option("--max-pixels", type=int, help="The largest picture: 8K by default.")
+@click.option("--stall-seconds", type=float, help="Give up on a stuck decoder: 60 by default.")
+@click.option(
+    "--text-model", metavar="MODEL", help="Where the recipe's text model is, if it has moved."
+)
+@click.option("--video-model", metavar="MODEL", help="The same for video.")
+@click.option("--audio-model", metavar="MODEL", help="The same for audio.")
+@click.option("--method", metavar="FILE.py", help="The code of a method of your own.")
+@hardware_options
+@click.version_option(package_name="mintood")
+def predict_command(
+    model: Path,
+    source: Path | None,
+    out: Path | None,
+    form: str | None,
+    method: str | None,
+    device: str,
+    precision: str,
+    **given: Any,
+) -> None:
+    """Name the intent of each clip in INPUT, or say "unknown".
+
+    INPUT is a store, or anything that mintood-extract takes.
+    """
+    from mintood.runtime.files import write_atomically
+    from mintood.train import Predictor
+    from mintood.train.decisions import tabulate
+
+    if out and source and out.resolve() == source.resolve():
+        raise UsageError(f"--out would overwrite the input, {source}. Choose another name.")
+    moved = {name: given.pop(f"{name}_model") for name in ("text", "video", "audio")}
+    encoders = {name: place for name, place in moved.items() if place}
+    predictor = Predictor.load(
+        model, device=device, precision=precision, method=method, encoders=encoders
+    )
+    predictions = predictor.predict(
+        source, **{name: value for name, value in given.items() if value is not None}
+    )
+    form = form or ("jsonl" if out and out.suffix == ".jsonl" else "csv")
+    table = tabulate(predictions, predictor.modalities, form, timeline=bool(given["segment"]))
+    if out:
+        write_atomically(out, table)
+    else:
+        click.echo(table, nl=False)

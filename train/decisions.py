@@ -1,0 +1,99 @@
+"""From a network's outputs to an intent or "unknown", and the table that shows it."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from mintood.runtime.spreadsheet import to_csv
+from mintood.train.calibration import Calibration
+from mintood.train.inference import Case, Outputs
+from mintood.train.task import OOD
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    id: str
+    label: str | None
+    """The truth where it is given: `unknown` for a class that the model was not taught."""
+    intent: str
+    """The best known class."""
+    confidence: float
+    """The calibrated probability of `intent`, supposing that the clip is of a known class."""
+    score: float
+    """Higher is more familiar."""
+    threshold: float
+    decision: str
+    """The intent, or `unknown` if the score is below the threshold."""
+    weights: dict[str, float] = field(default_factory=dict)
+    """Each modality's share in the fusion, where the method weighs them."""
+    transcript: str | None = None
+    start: float | None = None
+    end: float | None = None
+
+
+class Verdicts(NamedTuple):
+    """Arrays with an entry for each clip."""
+
+    intents: np.ndarray
+    confidences: np.ndarray
+    scores: dict[str, np.ndarray]
+    score: np.ndarray
+    thresholds: np.ndarray
+
+    @property
+    def decisions(self) -> np.ndarray:
+        return np.where(self.score >= self.thresholds, self.intents, OOD)
+
+
+def judge(
+    outputs: Outputs,
+    present: np.ndarray,
+    calibrations: dict[Case, Calibration],
+    scorer: str,
+    accept: float,
+) -> Verdicts:
+    """Judge each clip by the calibration for the modalities that `present` shows it to have."""
+    modalities, count = max(calibrations, key=len), len(present)
+    confidences, thresholds = np.empty(count), np.empty(count)
+    scores = {name: np.empty(count) for name in calibrations[modalities].dev}
+    for case, calibration in calibrations.items():
+        rows = np.flatnonzero((present == [name in case for name in modalities]).all(1))
+        if len(rows):
+            features, logits, _ = outputs.take(rows)
+            for name, values in calibration.scores(features, logits).items():
+                scores[name][rows] = values
+            confidences[rows] = softmax(logits / calibration.temperature, 1).max(1)
+            thresholds[rows] = calibration.threshold(scorer, accept)
+    return Verdicts(outputs.logits.argmax(1), confidences, scores, scores[scorer], thresholds)
+
+
+def tabulate(
+    predictions: Iterable[Prediction],
+    modalities: Sequence[str],
+    form: str = "csv",
+    timeline: bool = False,
+) -> str:
+    """CSV or JSON lines. A timeline adds each clip's `start`, `end` and `transcript`."""
+    names = ["id", "label", "intent", "confidence", "score", "threshold", "decision"]
+    extras = ["start", "end", "transcript"] if timeline else []
+    header = [*names, *(f"weight_{name}" for name in modalities), *extras]
+
+    def cells(prediction: Prediction) -> list[Any]:
+        weights = [prediction.weights.get(name) for name in modalities]
+        return [
+            *(getattr(prediction, name) for name in names),
+            *weights,
+            *(getattr(prediction, name) for name in extras),
+        ]
+
+    if form == "csv":
+        return to_csv(header, map(cells, predictions))
+    rows = ([None if cell == -math.inf else cell for cell in cells(each)] for each in predictions)
+    return "".join(
+        json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False) + "\n" for row in rows
+    )

@@ -1,0 +1,57 @@
+"""The short tables that `mintood-train` ends with."""
+
+from rich.console import Console
+from rich.table import Table
+
+from mintood.train.comparison import Comparison
+from mintood.train.run import Result
+
+SHOWN = {
+    "accuracy": "Accuracy on known clips",
+    "f1": "Macro-F1 on known clips",
+    "auroc": "AUROC, known against unknown",
+    "fpr95": "FPR95 (lower is better)",
+    "known_accepted": "Known clips accepted",
+    "unknown_rejected": "Unknown clips rejected",
+    "open_accuracy": "Accuracy after rejection",
+}
+COMPARED = {"accuracy": "Accuracy", "f1": "Macro-F1", "auroc": "AUROC", "fpr95": "FPR95"}
+
+
+def show_result(result: Result) -> None:
+    console, metrics = _console(), result.metrics
+    test, clips = metrics["test"], metrics["clips"]
+    table = Table(
+        f"Test: {clips['test']:,} clips, {clips['test_ood']:,} of them unknown",
+        box=None,
+        pad_edge=False,
+    )
+    table.add_column("%", justify="right")
+    for metric, title in SHOWN.items():
+        if metric in test:
+            table.add_row(title, f"{test[metric]:.1f}")
+    if len(metrics["weights"]) > 1:
+        for modality, weight in metrics["weights"].items():
+            table.add_row(f"Weight of {modality}", f"{100 * weight:.1f}")
+    console.print(table)
+    if not clips["test_ood"]:
+        console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
+    console.print(f"Model: {result.folder}")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    console, rows = _console(), comparison.rows
+    metrics = [metric for metric in COMPARED if any(metric in row.means for row in rows)]
+    table = Table("Method", box=None, pad_edge=False)
+    for title in ("Runs", *(COMPARED[metric] for metric in metrics)):
+        table.add_column(title, justify="right")
+    for row in rows:
+        table.add_row(row.name, str(row.runs), *map(row.cell, metrics))
+    console.print(table)
+    if comparison.unfinished:
+        console.print(f"{comparison.unfinished} runs are left to the other parts.")
+    console.print(f"Summary: {comparison.folder / 'summary.csv'}")
+
+
+def _console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, width=120)

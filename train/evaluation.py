@@ -1,0 +1,59 @@
+"""Testing a trained model, and writing down how it did."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mintood.runtime.files import write_atomically
+from mintood.runtime.spreadsheet import to_csv
+from mintood.train.decisions import Prediction, Verdicts, tabulate
+from mintood.train.metrics import after_rejection, classification, detection
+from mintood.train.model import Model
+from mintood.train.task import OOD, Task
+
+METRICS = "metrics.json"
+"""Written last, so it marks a run as finished."""
+
+
+def evaluate(
+    model: Model, task: Task, history: list[dict[str, Any]], config: dict[str, Any], folder: Path
+) -> dict[str, Any]:
+    """Write `splits.csv`, `predictions.csv` and `metrics.json`, and return the metrics."""
+    settings, ids = model.network.settings, task.store.column("id")
+    splits = {"train": task.train, "dev": task.dev, "test": task.test}
+    rows = [(ids[row], name) for name, rows in splits.items() for row in rows]
+    write_atomically(folder / "splits.csv", to_csv(["id", "split"], rows))
+
+    truth = task.targets[task.test]
+    metrics: dict[str, Any] = {"test": {}, "scorers": {}, "weights": {}}
+    predictions: list[Prediction] = []
+    if len(truth):
+        outputs, verdicts = model.judge(task.store, task.test, settings.scorer, settings.accept)
+        predictions = model.predictions(task.store, task.test, outputs, verdicts)
+        metrics |= _measure(truth, verdicts, settings.scorer)
+        if predictions[0].weights:
+            metrics["weights"] = dict(
+                zip(model.modalities, outputs.weights.mean(0).tolist(), strict=True)
+            )
+    metrics |= {
+        "clips": {name: len(rows) for name, rows in splits.items()}
+        | {"test_ood": int((truth == OOD).sum())},
+        "best_epoch": max(epoch["epoch"] for epoch in history if epoch["improved"]),
+        "epochs": history,
+        "hardware": str(model.hardware),
+    }
+    write_atomically(folder / "predictions.csv", tabulate(predictions, model.modalities))
+    write_atomically(folder / METRICS, json.dumps(metrics, indent=2))
+    return metrics
+
+
+def _measure(truth: np.ndarray, verdicts: Verdicts, scorer: str) -> dict[str, Any]:
+    known, test, scorers = truth != OOD, {}, {}
+    if known.any():
+        test = classification(truth[known], verdicts.intents[known])
+    if known.any() and not known.all():
+        scorers = {name: detection(known, scores) for name, scores in verdicts.scores.items()}
+        test |= scorers[scorer]
+    return {"test": test | after_rejection(truth, verdicts.decisions), "scorers": scorers}

@@ -1,0 +1,70 @@
+"""Running a network over clips, without training it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mintood.runtime.hardware import Hardware, fetch
+from mintood.train.batches import Reader
+from mintood.train.method import Method
+
+Case = tuple[str, ...]
+"""The modalities that a clip has, of those that the model uses."""
+
+
+class Outputs(NamedTuple):
+    features: np.ndarray
+    logits: np.ndarray
+    weights: np.ndarray
+    """(clips, modalities in use); NaN where the method does not weigh them."""
+
+    def take(self, rows: np.ndarray) -> "Outputs":
+        return Outputs(*(array[rows] for array in self))
+
+
+def infer(
+    network: Method,
+    reader: Reader,
+    rows: np.ndarray,
+    hardware: Hardware,
+    cases: Sequence[Case] = (),
+) -> list[Outputs]:
+    """The outputs for `rows` in each case, or by default just for the clips as they are."""
+    results: list[Outputs] = []
+    for positions, outputs in _batches(
+        network, reader, rows, hardware, cases or [tuple(reader.widths)]
+    ):
+        results = results or [
+            Outputs(*(np.empty((len(rows), array.shape[1]), np.float32) for array in each))
+            for each in outputs
+        ]
+        for result, each in zip(results, outputs, strict=True):
+            for whole, array in zip(result, each, strict=True):
+                whole[positions] = array
+    return results
+
+
+def _batches(
+    network: Method, reader: Reader, rows: np.ndarray, hardware: Hardware, cases: Sequence[Case]
+) -> Iterator[tuple[np.ndarray, list[Outputs]]]:
+    """Each batch is collected after the next has been started."""
+    network.eval()
+    started = []
+    for positions, batch in reader.by_length(rows):
+        with torch.inference_mode(), hardware.autocast():
+            outputs = network.each_case(batch, cases)
+        unweighed = torch.full((len(batch), len(reader.widths)), torch.nan)
+        copies = [
+            [fetch((unweighed if part is None else part).float()) for part in each]
+            for each in outputs
+        ]
+        started.append((positions, copies))
+        if len(started) > 1:
+            yield _collected(*started.pop(0))
+    yield from (_collected(*each) for each in started)
+
+
+def _collected(positions: np.ndarray, copies: list) -> tuple[np.ndarray, list[Outputs]]:
+    return positions, [Outputs(*(wait() for wait in each)) for each in copies]

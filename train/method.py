@@ -1,0 +1,120 @@
+"""What a method is: a network and its losses. One loop trains them all."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mintood.runtime.errors import UsageError
+from mintood.store.recipe import MODALITIES
+from mintood.train.batches import Batch
+from mintood.train.networks.frames import Standardiser
+from mintood.train.networks.heads import CosineHead, LinearHead
+from mintood.train.networks.text import TextNetwork, TextShape
+from mintood.train.sequences import Inputs
+from mintood.train.settings import Settings, paper
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a network is built for."""
+
+    labels: tuple[str, ...]
+    widths: dict[str, int]
+    """Of each modality in use."""
+    text: TextShape | None
+
+
+class Output(NamedTuple):
+    features: Tensor
+    """(clips, width): what OOD scores are computed from."""
+    logits: Tensor
+    weights: Tensor | None = None
+    """(clips, modalities in use), where the method weighs them."""
+
+
+Loss = Callable[[Batch], Tensor | None]
+"""None passes over a batch."""
+
+
+class Method(nn.Module):
+    """A subclass sets `classifier` and defines `features`. All else has a default."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = paper(rate=2e-5)
+    """For each preset, how it differs from the defaults of `settings_type`."""
+    reads: ClassVar[tuple[str, ...]] = MODALITIES
+    """The modalities that it can use."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """Those that the store must have. Single clips may still lack them."""
+    uses_real_ood: ClassVar[bool] = False
+    """Whether training batches carry `outliers`."""
+
+    classifier: CosineHead | LinearHead
+
+    def __init__(self, settings: Any, shape: Shape) -> None:
+        super().__init__()
+        self.settings, self.shape = settings, shape
+        if shape.text:
+            self.text = TextNetwork(shape.text, settings)
+        scaled = [name for name in shape.widths if name != "text" and settings.standardise]
+        self.standardisers = nn.ModuleDict(
+            {name: Standardiser(shape.widths[name]) for name in scaled}
+        )
+        self.rng = np.random.default_rng(settings.seed)
+        """For random draws on the host. The loop reseeds it in every epoch."""
+
+    @classmethod
+    def configure(cls, values: Mapping[str, Any]) -> Settings:
+        """The preset that `values` names, changed by its other entries."""
+        preset = cls.settings_type.parse({"preset": values.get("preset", "default")}).preset
+        if preset != "default" and preset not in cls.presets:
+            raise UsageError(f"{cls.__name__} has no preset {preset}.")
+        return cls.settings_type.parse({**cls.presets.get(preset, {}), **values})
+
+    def load_pretrained(self, text_model: Path) -> None:
+        """Called before training, and not when a trained model is loaded."""
+        from mintood.train.networks.text_checkpoint import load_weights
+
+        load_weights(self.text, text_model)
+
+    def embed(self, batch: Batch) -> Inputs:
+        """Each modality as fp32 vectors. Padding is zero, except in text made from token ids."""
+
+        def embedded(name: str) -> Any:
+            stored = batch.inputs[name]
+            if name == "text":
+                return self.text.embed(stored)
+            if name in self.standardisers:
+                return self.standardisers[name](stored)
+            return stored.with_values(stored.values.float())
+
+        return {name: embedded(name) for name in batch.inputs}
+
+    def features(self, inputs: Inputs) -> Tensor:
+        """(clips, width), for `classifier`. Padding and batch mates must not change it."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Output:
+        features = self.features(self.embed(batch))
+        return Output(features, self.classifier(features))
+
+    def each_case(self, batch: Batch, cases: Sequence[Sequence[str]]) -> list[Output]:
+        """The output with only some modalities shown, for each of several choices of them."""
+        return [self(batch.only(case)) for case in cases]
+
+    def loss(self, batch: Batch) -> Tensor | None:
+        return F.cross_entropy(self(batch).logits, batch.targets)
+
+    def passes(self) -> list[Loss]:
+        """Each epoch makes one shuffled pass over the training clips for each of these."""
+        return [self.loss]
+
+    def rate(self, parameter: str) -> float:
+        """The peak learning rate of a parameter, given its name."""
+        pretrained = parameter.startswith("text.")
+        return self.settings.rate if pretrained else self.settings.head_rate or self.settings.rate

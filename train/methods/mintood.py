@@ -1,0 +1,196 @@
+"""MIntOOD: weighted fusion, trained against pseudo-OOD mixtures with three objectives.
+
+Zhang et al., "Multimodal Classification and Out-of-distribution Detection for Multimodal Intent
+Understanding".
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mintood.train.batches import Batch
+from mintood.train.losses import contrastive
+from mintood.train.method import Loss, Method, Output, Shape
+from mintood.train.mixing import draw_weights, mix
+from mintood.train.networks.fusion import VectorFusion
+from mintood.train.networks.heads import CosineHead, LinearHead, perceptron
+from mintood.train.sequences import Inputs, Sequences
+from mintood.train.settings import Settings, paper
+
+
+@dataclass(frozen=True, kw_only=True)
+class MIntOODSettings(Settings):
+    # Network
+    fusion: Literal["weighted", "add", "concat"] = "weighted"
+    text_pooling: Literal["mean", "cls"] = "mean"
+    width: int = 256
+    frame_width: int | None = 128
+    frame_heads: int = 2
+    video_layers: int = 1
+    audio_layers: int = 1
+    balance: bool = True
+    gate_dropout: float = 0.1
+    binary_dropout: float = 0.1
+    modality_dropout: float = 0.1
+
+    # Objectives
+    binary: bool = True
+    cosine: bool = True
+    contrast: bool = True
+    odds: bool = False
+    gamma: float = 16.0
+    tau: float = 2.0
+    alpha: float = 2.0
+    mixtures: float = 0.5
+    passes: Literal["joint", "alternate"] = "joint"
+    views: Literal["feature", "encoder", "redraw"] = "feature"
+
+
+class MIntOOD(Method):
+    settings_type = MIntOODSettings
+    presets = paper(
+        rate=[3e-5, 4e-6, 3e-6],
+        alpha=[2, 0.7, 0.7],
+        gamma=[16, 16, 32],
+        tau=[2, 1, 0.7],
+        weight_decay=[0.01, 0.1, 0.1],
+        patience=[8, 3, 3],
+        frame_heads=[2, 2, 8],
+        gate_dropout=[0.5, 0.5, 0.1],
+        binary_dropout=[0.1, 0.2, 0.2],
+        batch_size=32,
+        monitor="accuracy",
+        schedule_epochs=50,
+        text_pooling="cls",
+        width=768,
+        frame_width=None,
+        video_layers=2,
+        balance=False,
+        modality_dropout=0,
+        mixtures=1,
+        passes="alternate",
+        views="encoder",
+    )
+    settings: MIntOODSettings
+
+    def __init__(self, settings: MIntOODSettings, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        self.fusion = VectorFusion(settings, shape)
+        width, classes = self.fusion.width, len(shape.labels)
+        self.classifier = (
+            CosineHead(width, classes, settings.gamma)
+            if settings.cosine
+            else LinearHead(width, classes)
+        )
+        if settings.binary:
+            self.binary = perceptron(width, 256, 256, 2, dropout=settings.binary_dropout)
+        if settings.contrast:
+            self.projection = nn.Linear(width, classes)
+
+    def forward(self, batch: Batch) -> Output:
+        return self.each_case(batch, [tuple(batch.inputs)])[0]
+
+    def each_case(self, batch: Batch, cases: Sequence[Sequence[str]]) -> list[Output]:
+        vectors, present = self.fusion.encode(self.embed(batch), getattr(self, "text", None))
+        outputs = []
+        for case in cases:
+            shown = torch.tensor([name in case for name in batch.inputs], device=present.device)
+            features, weights = self.fusion.fuse(vectors, present & shown)
+            outputs.append(Output(features, self._logits(features), weights))
+        return outputs
+
+    def features(self, inputs: Inputs) -> Tensor:
+        return self.fusion.fuse(*self.fusion.encode(inputs, getattr(self, "text", None)))[0]
+
+    def passes(self) -> list[Loss]:
+        if self.settings.passes == "alternate" and self.settings.binary:
+            return [self.coarse_loss, self.loss]
+        return [self.loss]
+
+    def coarse_loss(self, batch: Batch) -> Tensor | None:
+        """L_bin alone."""
+        features = self.features(self._with_outliers(self._real(batch), batch))
+        return self._binary_loss(features, len(batch)) if len(features) > len(batch) else None
+
+    def loss(self, batch: Batch) -> Tensor:
+        """L_cls + L_con, and in a joint pass L_bin too."""
+        settings, real, count = self.settings, self._real(batch), len(batch)
+        joint = settings.binary and settings.passes == "joint"
+        inputs = self._with_outliers(real, batch) if joint or settings.contrast else real
+        first = second = self.features(inputs)
+        loss = F.cross_entropy(self._logits(first[:count]), batch.targets)
+        if joint and len(first) > count:
+            loss = loss + self._binary_loss(first, count)
+        if settings.contrast:
+            if settings.views == "feature":
+                first, second = (
+                    F.dropout(first, 0.1, self.training),
+                    F.dropout(first, 0.1, self.training),
+                )
+            else:
+                second = self.features(
+                    inputs if settings.views == "encoder" else self._with_outliers(real, batch)
+                )
+            alone = -1 - torch.arange(len(first) - count, device=first.device)
+            groups = torch.cat([batch.targets, alone])
+            loss = loss + contrastive(
+                self.projection(first), self.projection(second), groups, settings.tau
+            )
+        return loss
+
+    def outliers(self, real: Inputs, batch: Batch) -> Inputs | None:
+        count = math.ceil(self.settings.mixtures * len(batch))
+        weights = draw_weights(batch.labels, count, self.settings.alpha, self.rng)
+        return mix(real, weights) if len(weights) else None
+
+    def _real(self, batch: Batch) -> Inputs:
+        """The batch's clips, some with modalities hidden but never all of them."""
+        inputs = self.embed(batch)
+        if len(inputs) == 1 or not (self.training and self.settings.modality_dropout):
+            return inputs
+        present = np.array([each.lengths > 0 for each in inputs.values()])
+        kept = self.rng.random(present.shape) >= self.settings.modality_dropout
+        kept |= ~(kept & present).any(0)
+        return {
+            name: each.only(clips) for (name, each), clips in zip(inputs.items(), kept, strict=True)
+        }
+
+    def _with_outliers(self, real: Inputs, batch: Batch) -> Inputs:
+        outliers = self.outliers(real, batch)
+        return (
+            {name: Sequences.join([real[name], outliers[name]]) for name in real}
+            if outliers
+            else real
+        )
+
+    def _binary_loss(self, features: Tensor, real: int) -> Tensor:
+        is_real = torch.arange(len(features), device=features.device) < real
+        return F.cross_entropy(self.binary(features).float(), is_real.long())
+
+    def _logits(self, features: Tensor) -> Tensor:
+        # The paper's odds factor would cancel under the cosine head.
+        if self.settings.odds and self.settings.binary and not self.settings.cosine:
+            known = self.binary(features).float().softmax(1)[:, 1:].detach()
+            features = features * known / (1 - known + 1e-6)
+        return self.classifier(features)
+
+
+class TextOnly(MIntOOD):
+    """MIntOOD (T)."""
+
+    reads = needs = ("text",)
+
+
+class RealOutliers(MIntOOD):
+    """MIntOOD (R): clips from another store stand in for the mixtures."""
+
+    uses_real_ood = True
+
+    def outliers(self, real: Inputs, batch: Batch) -> Inputs | None:
+        return self.embed(batch.outliers) if batch.outliers else None

@@ -1,0 +1,194 @@
+"""A trained model, and its folder: `config.json` and `model.safetensors`."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.files import atomic_path
+from mintood.runtime.hardware import Hardware
+from mintood.store import Recipe, Store
+from mintood.train.batches import Reader
+from mintood.train.calibration import Calibration, all_cases, presence
+from mintood.train.decisions import Prediction, Verdicts, judge
+from mintood.train.inference import Case, Outputs, infer
+from mintood.train.method import Method, Shape
+from mintood.train.methods import find_method
+from mintood.train.networks.text import TextShape
+from mintood.train.settings import Settings
+from mintood.train.task import OOD, UNKNOWN, fold
+
+FORMAT = "mintood-model"
+VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+def describe(method: str, settings: Settings, shape: Shape, recipe: Recipe) -> dict[str, Any]:
+    """The content of `config.json`."""
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "mintood": version("mintood"),
+        "method": method,
+        **asdict(shape),
+        "settings": asdict(settings),
+        "recipe": recipe.to_json(),
+    }
+
+
+def reader_for(
+    network: Method, store: Store, hardware: Hardware, targets: np.ndarray | None = None
+) -> Reader:
+    tokens = network.shape.text is not None and network.text.reads_tokens
+    return Reader(store, network.shape.widths, network.settings, tokens, hardware.device, targets)
+
+
+def check_recipe(ours: Recipe, store: Store, modalities: Case, whose: str) -> None:
+    differences = [
+        f"its {name} is {store.recipe.describe(name)}, and {whose} {ours.describe(name)}"
+        for name in modalities
+        if name in store.modalities and store.recipe.identities[name] != ours.identities[name]
+    ]
+    if differences:
+        raise MintoodError(
+            f"{store.path} was made with another recipe: {'; '.join(differences)}. Extract its "
+            "clips with the same options."
+        )
+
+
+def save_tensors(
+    path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    with atomic_path(path) as partial:
+        partial.touch()
+        permissions = partial.stat().st_mode
+        try:
+            save_file(
+                {name: each.contiguous() for name, each in tensors.items()}, partial, metadata
+            )
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        partial.chmod(permissions)  # safetensors makes files that only their owner can read
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Method
+    calibrations: dict[Case, Calibration]
+    recipe: Recipe
+    hardware: Hardware
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.network.shape.labels
+
+    @property
+    def modalities(self) -> Case:
+        return tuple(self.network.shape.widths)
+
+    def save(self, folder: Path) -> None:
+        tensors = {f"network.{name}": each for name, each in self.network.state_dict().items()}
+        for case, calibration in self.calibrations.items():
+            for name, array in calibration.to_arrays().items():
+                tensors[f"{'+'.join(case)}.{name}"] = torch.tensor(array)
+        save_tensors(folder / WEIGHTS, tensors)
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware, method_file: str | None = None) -> "Model":
+        config = read_config(folder)
+        if config is None:
+            raise MintoodError(f"{folder} is not a model. Name a folder that mintood-train wrote.")
+        if not (folder / WEIGHTS).exists():
+            raise MintoodError(
+                f"{folder} has no {WEIGHTS} yet. Run mintood-train again to finish it."
+            )
+        # Loading a model never runs code that the model's own files point to.
+        if config["method"].endswith(".py") and not method_file:
+            raise MintoodError(
+                f"{folder} needs its method's code. Pass --method {config['method']}."
+            )
+        kind = find_method(method_file or config["method"])
+        text = config["text"] and TextShape(**config["text"])
+        shape = Shape(tuple(config["labels"]), config["widths"], text)
+        network = kind(kind.settings_type.parse(config["settings"]), shape)
+        groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+        try:
+            for key, tensor in load_file(folder / WEIGHTS).items():
+                group, _, name = key.partition(".")
+                groups[group][name] = tensor
+            network.load_state_dict(groups["network"])
+            calibrations = {
+                case: Calibration.from_arrays(
+                    {name: each.numpy() for name, each in groups["+".join(case)].items()}
+                )
+                for case in all_cases(tuple(shape.widths))
+            }
+        except (SafetensorError, RuntimeError, KeyError) as error:
+            raise MintoodError(
+                f"{folder / WEIGHTS} is damaged or is another model's "
+                f"({str(error).splitlines()[0]}). Copy the folder again."
+            ) from error
+        return cls(
+            network.to(hardware.device), calibrations, Recipe.from_json(config["recipe"]), hardware
+        )
+
+    def judge(
+        self, store: Store, rows: np.ndarray, scorer: str, accept: float
+    ) -> tuple[Outputs, Verdicts]:
+        (outputs,) = infer(
+            self.network, reader_for(self.network, store, self.hardware), rows, self.hardware
+        )
+        if not np.isfinite(outputs.logits).all():
+            raise MintoodError("The model's output is not finite. Try --precision fp32.")
+        present = presence(store, self.modalities, rows)
+        return outputs, judge(outputs, present, self.calibrations, scorer, accept)
+
+    def predictions(
+        self, store: Store, rows: np.ndarray, outputs: Outputs, verdicts: Verdicts
+    ) -> list[Prediction]:
+        taught, table = {fold(name): name for name in self.labels}, store.index.table
+        predictions = []
+        for at, (row, decision) in enumerate(zip(rows.tolist(), verdicts.decisions, strict=True)):
+            label, weights = table["label"][row], outputs.weights[at].tolist()
+            predictions.append(
+                Prediction(
+                    id=table["id"][row],
+                    label=label and taught.get(fold(label), UNKNOWN),
+                    intent=self.labels[verdicts.intents[at]],
+                    confidence=float(verdicts.confidences[at]),
+                    score=float(verdicts.score[at]),
+                    threshold=float(verdicts.thresholds[at]),
+                    decision=UNKNOWN if decision == OOD else self.labels[decision],
+                    weights={}
+                    if np.isnan(weights[0])
+                    else dict(zip(self.modalities, weights, strict=True)),
+                    transcript=table["transcript"][row],
+                    start=table["start"][row],
+                    end=table["end"][row],
+                )
+            )
+        return predictions
+
+
+def read_config(folder: Path) -> dict[str, Any] | None:
+    """None unless the folder is a run of ours."""
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(config, dict) or config.get("format") != FORMAT:
+        return None
+    if config["version"] > VERSION:
+        raise MintoodError(
+            f"{folder} has format {config['version']}, and this mintood reads up to {VERSION}. "
+            "Upgrade mintood."
+        )
+    return config

@@ -1,0 +1,64 @@
+"""One transformer layer, in BERT's form and in the frame encoders'."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class Dropouts:
+    attention: float = 0.0
+    inner: float = 0.0
+    residual: float = 0.0
+
+
+class Layer(nn.Module):
+    """Self-attention and a feed-forward block: pre-norm with ReLU, or post-norm with GELU."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        inner: int,
+        dropouts: Dropouts,
+        pre_norm: bool,
+        eps: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        self.heads, self.dropouts, self.pre_norm = heads, dropouts, pre_norm
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, inner), nn.Linear(inner, width)
+        self.norm1, self.norm2 = nn.LayerNorm(width, eps), nn.LayerNorm(width, eps)
+
+    def forward(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        """`states` is (rows, steps, width); `mask` as in scaled_dot_product_attention."""
+        if self.pre_norm:
+            states = states + self._attend(self.norm1(states), mask)
+            return states + self._feed_forward(self.norm2(states))
+        states = self.norm1(states + self._attend(states, mask))
+        return self.norm2(states + self._feed_forward(states))
+
+    def _attend(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        query, key, value = self.qkv(states).unflatten(2, (3, self.heads, -1)).unbind(2)
+        dropout = self.dropouts.attention if self.training else 0.0
+        heads = (each.transpose(1, 2) for each in (query, key, value))
+        attended = F.scaled_dot_product_attention(*heads, attn_mask=mask, dropout_p=dropout)  # type: ignore[misc]
+        return self._drop(self.out(attended.transpose(1, 2).flatten(2)), self.dropouts.residual)
+
+    def _feed_forward(self, states: Tensor) -> Tensor:
+        inner = (F.relu if self.pre_norm else F.gelu)(self.up(states))
+        return self._drop(self.down(self._drop(inner, self.dropouts.inner)), self.dropouts.residual)
+
+    def _drop(self, values: Tensor, share: float) -> Tensor:
+        return F.dropout(values, share, self.training)
+
+
+def sinusoids(steps: int, width: int, device: torch.device) -> Tensor:
+    """(steps, width) as in tensor2tensor: sines, then cosines, counting positions from 1."""
+    half = width // 2
+    rates = torch.exp(torch.arange(half, device=device) * -(math.log(10_000) / max(half - 1, 1)))
+    angles = torch.arange(1, steps + 1, device=device)[:, None] * rates
+    return F.pad(torch.cat([angles.sin(), angles.cos()], 1), (0, width % 2))

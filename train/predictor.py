@@ -1,0 +1,139 @@
+"""Predicting with a trained model, on a store or on raw clips."""
+
+import logging
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mintood.runtime.errors import MintoodError, UsageError, some
+from mintood.runtime.hardware import Hardware
+from mintood.store import Store
+from mintood.store.index import is_store
+from mintood.store.recipe import IMPORTED
+from mintood.train.decisions import Prediction
+from mintood.train.model import Model, check_recipe
+from mintood.train.settings import Settings
+from mintood.train.task import has_any
+
+log = logging.getLogger(__name__)
+
+CLIPS_AT_ONCE = 8192
+
+
+class Predictor:
+    """A model folder, loaded. The large networks are loaded when raw input first needs them."""
+
+    def __init__(
+        self, model: Model, device: str, precision: str, encoders: Mapping[str, str]
+    ) -> None:
+        self.model, self._hardware = model, (device, precision)
+        self._recipe = replace(model.recipe, modalities=model.modalities, segment=None)
+        for part, name in encoders.items():
+            weights = getattr(self._recipe, part).model
+            self._recipe = self._recipe.with_part(part, model=weights.moved_to(name))
+        self._encoders: Any = None
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | PathLike[str],
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+        method: str | None = None,
+        encoders: Mapping[str, str] | None = None,
+    ) -> "Predictor":
+        """`method` is the file of a method of your own. `encoders` says, by modality, where the
+        recipe's models are if they have moved.
+        """
+        model = Model.load(Path(folder), Hardware.choose(device, precision), method)
+        return cls(model, device, precision, encoders or {})
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.model.labels
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        return self.model.modalities
+
+    def predict(
+        self,
+        source: Store | str | PathLike[str] | None = None,
+        *,
+        text: str | Sequence[str] | None = None,
+        accept: float | None = None,
+        scorer: str | None = None,
+        threshold: str | None = None,
+        **extraction: Any,
+    ) -> list[Prediction]:
+        """One prediction for each clip of a store, a folder, a table or a media file.
+
+        `text` is the transcript of the one clip given, or with no source one sentence or several.
+        Other keywords are those of `mintood.extract.Options`, such as `segment`.
+        """
+        given = {"accept": accept, "scorer": scorer, "threshold": threshold}
+        trained = self.model.network.settings
+        rule = Settings.parse(
+            {
+                name: getattr(trained, name) if value is None else value
+                for name, value in given.items()
+            }
+        )
+        if source is not None and not isinstance(source, Store) and is_store(Path(source)):
+            source = Store(source)
+        if isinstance(source, Store):
+            if text is not None or any(extraction.values()):
+                raise UsageError(
+                    f"{source.path} is already extracted: it takes no options for that."
+                )
+            return self._on_store(source, rule)
+        if source is None and not text:
+            raise UsageError("Give clips to predict on, or a sentence with --text.")
+        if source is None and "text" not in self.modalities:
+            raise MintoodError(
+                f"This model reads {' and '.join(self.modalities)}, not text. Give it a clip."
+            )
+        with tempfile.TemporaryDirectory(prefix="mintood-") as scratch:
+            store = self._extract(source, Path(scratch) / "input.h5", text, extraction)
+            return self._on_store(store, rule)
+
+    def _extract(
+        self,
+        source: str | PathLike[str] | None,
+        out: Path,
+        text: str | Sequence[str] | None,
+        extraction: dict[str, Any],
+    ) -> Store:
+        from mintood.extract import Encoders, Options, extract
+
+        if source and any(
+            getattr(self._recipe, name).model == IMPORTED for name in self.modalities
+        ):
+            raise MintoodError(
+                "This model was trained on imported features, which cannot be made from media. "
+                "Give it an imported store, or a sentence with --text."
+            )
+        self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
+        options = Options(**{"max_failed": 1.0} | extraction, preset=self._recipe, text=text)
+        extract(source, out, options, self._encoders)
+        return Store(out)
+
+    def _on_store(self, store: Store, rule: Settings) -> list[Prediction]:
+        check_recipe(self.model.recipe, store, self.modalities, "the model's is")
+        usable, wanted = has_any(store, self.modalities), " or ".join(self.modalities)
+        if not usable.any():
+            raise MintoodError(f"No clip in {store.path} has {wanted}, which this model reads.")
+        if skipped := [store.column("id")[row] for row in np.flatnonzero(~usable)]:
+            log.warning("No prediction for %s: they have no %s.", some(skipped), wanted)
+        predictions, rows = [], np.flatnonzero(usable)
+        for start in range(0, len(rows), CLIPS_AT_ONCE):
+            chunk = rows[start : start + CLIPS_AT_ONCE]
+            judged = self.model.judge(store, chunk, rule.scorer, rule.accept)
+            predictions += self.model.predictions(store, chunk, *judged)
+        return predictions

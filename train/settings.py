@@ -1,0 +1,154 @@
+"""The settings that every method has. A method adds its own in a subclass."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from types import NoneType, UnionType
+from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+
+from mintood.runtime.errors import UsageError
+from mintood.store.recipe import ordered_modalities
+
+Preset = Literal["default", "paper-mintrec", "paper-meld", "paper-iemocap"]
+Scorer = Literal["mahalanobis", "energy", "msp", "maxlogit", "residual", "vim"]
+PAPER_PRESETS = get_args(Preset)[1:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The values here are the `default` preset. `docs/settings.md` explains each."""
+
+    preset: Preset = "default"
+    seed: int = 0
+
+    # Data
+    modalities: tuple[str, ...] | None = None
+    ood_label: tuple[str, ...] = ("UNK",)
+    hold_out: tuple[str, ...] = ()
+    known_ratio: float | None = None
+    known_by_size: bool = False
+    group_by: str | None = None
+    real_ood: str | None = None
+
+    # Inputs
+    text_layer: int | None = None
+    empty_text: Literal["missing", "encoded"] = "missing"
+    text_steps: int = 128
+    video_steps: int = 32
+    audio_steps: int = 64
+    long_clips: Literal["pool", "cut"] = "pool"
+    mask_padding: bool = True
+    standardise: bool = True
+
+    # Optimisation
+    epochs: int | None = None
+    patience: int | None = None
+    monitor: Literal["accuracy", "f1"] = "accuracy"
+    batch_size: int = 32
+    rate: float = 1e-4
+    head_rate: float | None = 1e-3
+    weight_decay: float = 0.01
+    warmup: float = 0.1
+    schedule: Literal["linear", "constant"] = "linear"
+    schedule_epochs: int | None = None
+    clip_norm: float | None = None
+    clip_value: float | None = None
+
+    # Deciding on "unknown"
+    scorer: Scorer = "mahalanobis"
+    unit_features: bool = True
+    shrinkage: float | None = None
+    threshold: Literal["quantile"] = "quantile"
+    accept: float = 0.95
+
+    def __post_init__(self) -> None:
+        if self.modalities is not None:
+            object.__setattr__(self, "modalities", ordered_modalities(self.modalities))
+        for name in (field.name for field in fields(self)):
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                continue
+            if not 0 <= value < math.inf:
+                raise UsageError(f"{name} must be a number from 0 up, not {value}.")
+            if value == 0 and name.endswith(_POSITIVE):
+                raise UsageError(f"{name} must be above 0.")
+            if value > 1 and name.endswith(_SHARES):
+                raise UsageError(f"{name} is a share from 0 to 1, not {value}.")
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """From values as a command line, a config file or a program gives them."""
+        types, parsed = get_type_hints(cls), {}
+        for given, value in values.items():
+            name = given.replace("-", "_")
+            if name not in types:
+                close = difflib.get_close_matches(name.lower(), types, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"They are: {', '.join(types)}."
+                raise UsageError(f"This method has no setting {given!r}. {hint}")
+            try:
+                parsed[name] = _converted(value, types[name])
+            except (ValueError, TypeError) as error:
+                raise UsageError(f"{name} cannot be {value!r}: {error}.") from error
+        return cls(**parsed)
+
+    def steps(self, modality: str) -> int:
+        return getattr(self, f"{modality}_steps")
+
+
+_POSITIVE = ("epochs", "patience", "_size", "_steps", "rate", "_ratio", "accept", "heads", "width")
+_POSITIVE += ("alpha", "tau", "gamma")  # type: ignore[assignment]
+_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    origin, choices = get_origin(kind), get_args(kind)
+    if origin in (UnionType, Union):
+        if value is None or str(value).lower() in ("none", "auto"):
+            return None
+        return _converted(value, next(choice for choice in choices if choice is not NoneType))
+    if origin is Literal:
+        if str(value).lower() not in choices:
+            raise ValueError(f"choose from {', '.join(choices)}")
+        return str(value).lower()
+    if origin is tuple:
+        items = [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+        return tuple(_converted(item, choices[0]) for item in items if item != "")
+    if kind is bool:
+        if str(value).lower() not in _TRUTHS:
+            raise ValueError("write true or false")
+        return _TRUTHS[str(value).lower()]
+    try:
+        return kind(str(value))
+    except ValueError:
+        raise ValueError(f"it is a {'whole ' if kind is int else ''}number") from None
+
+
+def paper(**values: Any) -> dict[str, dict[str, Any]]:
+    """The three paper presets. A list gives MIntRec's, MELD-DA's and IEMOCAP-DA's values."""
+    shared = {
+        "text_layer": 0,
+        "text_steps": [30, 70, 44],
+        "video_steps": [230, 250, 230],
+        "audio_steps": [480, 530, 380],
+        "long_clips": "cut",
+        "standardise": False,
+        "epochs": 100,
+        "patience": 8,
+        "monitor": "f1",
+        "batch_size": 16,
+        "head_rate": None,
+        "schedule_epochs": 100,
+        "unit_features": False,
+        "shrinkage": 0.0,
+    }
+    return {
+        preset: {
+            name: value[at] if isinstance(value, list) else value
+            for name, value in (shared | values).items()
+        }
+        for at, preset in enumerate(PAPER_PRESETS)
+    }

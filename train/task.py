@@ -1,0 +1,174 @@
+"""What a run learns from a store: its classes, and each clip's part in it."""
+
+import hashlib
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mintood.runtime.errors import MintoodError, some
+from mintood.store import Store
+from mintood.train.settings import Settings
+from mintood.train.splits import complete_splits
+
+log = logging.getLogger(__name__)
+
+UNKNOWN = "unknown"
+OOD = -1
+"""The target of a clip that belongs to no known class."""
+
+
+@dataclass(frozen=True)
+class Task:
+    store: Store
+    modalities: tuple[str, ...]
+    labels: tuple[str, ...]
+    targets: np.ndarray
+    """For each of the store's clips, its place in `labels`, or OOD."""
+    train: np.ndarray
+    dev: np.ndarray
+    test: np.ndarray
+    """Rows of the store. Only `test` holds OOD clips."""
+
+    @classmethod
+    def of(cls, store: Store, settings: Settings) -> "Task":
+        modalities = _modalities(store, settings)
+        names = store.column("label")
+        labelled = np.array([name is not None for name in names], bool)
+        usable = labelled & has_any(store, modalities)
+        if not labelled.any():
+            raise MintoodError(
+                f"{store.path} has no labels. Extract it from label folders or from a table with a "
+                "label column (name one with --column label=NAME)."
+            )
+        if left_out := int((~labelled).sum()):
+            log.info("Left out %s unlabelled clips.", f"{left_out:,}")
+        if left_out := int((labelled & ~usable).sum()):
+            log.info("Left out %s clips with no %s.", f"{left_out:,}", " or ".join(modalities))
+
+        classes = sorted(set(names) - {None})
+        foreign = _named(settings.ood_label, classes, store, settings.ood_label != ("UNK",))
+        held = _named(settings.hold_out, classes, store, must_exist=True)
+        if clash := _named([UNKNOWN], classes, store, must_exist=False) - foreign - held:
+            raise MintoodError(
+                f"{store.path} has a class named {min(clash)!r}, which is also the answer for a "
+                f"rejected clip. If those clips are none of the intents, pass --ood-label "
+                f"{min(clash)}; if it is an intent to learn, rename it and extract again."
+            )
+        is_foreign = np.array([name in foreign for name in names], bool)
+        splits = np.full(len(store), "", "U5")
+        rows = np.flatnonzero(labelled & ~is_foreign)
+        splits[rows] = _splits(store, rows, settings)
+        splits[is_foreign] = "test"
+        splits[~usable] = ""
+
+        sizes = Counter(names[row] for row in np.flatnonzero(splits == "train"))
+        if untaught := sorted({names[row] for row in rows} - set(sizes) - held):
+            log.warning("%s have no training clip, so they count as unknown.", some(untaught))
+        labels = _draw_known({name: sizes[name] for name in sorted(set(sizes) - held)}, settings)
+        if len(labels) < 2:
+            raise MintoodError(
+                f"{store.path} leaves {len(labels)} known classes with training clips, and at "
+                "least 2 are needed. Check the labels and splits with `mintood-store info`."
+            )
+        numbers = {name: number for number, name in enumerate(labels)}
+        targets = np.array([numbers.get(name, OOD) for name in names])
+        train, dev = (
+            np.flatnonzero((splits == name) & (targets != OOD)) for name in ("train", "dev")
+        )
+        if not len(dev):
+            raise MintoodError(
+                f"{store.path} has too few separate recordings to set any aside for dev. Add "
+                "clips, or give the splits in a `split` column."
+            )
+        return cls(store, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"))
+
+    def digest(self) -> str:
+        """Covers ids, labels, splits and features, and not where the store lies."""
+        rows = np.concatenate([self.train, self.dev, self.test])
+        sizes = [len(self.train), len(self.dev), len(self.test)]
+        facts = [
+            self.labels,
+            sizes,
+            self.targets[rows].tolist(),
+            contents(self.store, self.modalities, rows),
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def contents(store: Store, modalities: Sequence[str], rows: np.ndarray) -> str:
+    """A digest of some clips' ids, and of all that their features were made from."""
+    digest = hashlib.sha256()
+    names = ["id", *(["transcript"] if "text" in modalities else [])]
+    names += ["content", "start", "end"] if set(modalities) - {"text"} else []
+    for column in map(store.column, names):
+        digest.update(json.dumps([column[row] for row in rows.tolist()]).encode())
+    for modality in modalities:
+        digest.update(store.recipe.identities[modality].encode())
+        digest.update(store.steps(modality)[rows].tobytes())
+    return digest.hexdigest()
+
+
+def has_any(store: Store, modalities: Sequence[str]) -> np.ndarray:
+    return np.any([store.steps(name) > 0 for name in modalities], axis=0)
+
+
+def fold(label: str) -> str:
+    """Labels that differ only in case or spaces are one label."""
+    return " ".join(label.casefold().split())
+
+
+def _modalities(store: Store, settings: Settings) -> tuple[str, ...]:
+    modalities = settings.modalities or store.modalities
+    if absent := [name for name in modalities if name not in store.modalities]:
+        raise MintoodError(
+            f"{store.path} has no {' or '.join(absent)}, only {', '.join(store.modalities)}. "
+            "Extract it too, or change --modalities or --method."
+        )
+    return modalities
+
+
+def _named(wanted: Sequence[str], classes: list[str], store: Store, must_exist: bool) -> set[str]:
+    found = {fold(name): name for name in classes}
+    # A comma parts two labels, unless it is in one.
+    wanted = [
+        word for name in wanted for word in ([name] if fold(name) in found else name.split(","))
+    ]
+    if must_exist and (absent := [name for name in wanted if fold(name) not in found]):
+        raise MintoodError(f"{store.path} has no label {some(absent)}. It has {some(classes, 30)}.")
+    return {found[fold(name)] for name in wanted if fold(name) in found}
+
+
+def _splits(store: Store, rows: np.ndarray, settings: Settings) -> list[str]:
+    def column(name: str) -> list:
+        return [store.column(name)[row] for row in rows.tolist()]
+
+    clips = zip(column("content"), column("transcript"), strict=True)
+    ties: list[list] = [
+        [content or transcript or "" for content, transcript in clips],
+        column("file"),
+    ]
+    if settings.group_by:
+        key = fold(settings.group_by)
+        cells = [{fold(name): cell for name, cell in each.items()} for each in column("columns")]
+        if not any(key in each for each in cells):
+            others = sorted({name for each in column("columns") for name in each})
+            raise MintoodError(
+                f"{store.path} has no column {settings.group_by!r} to group by. Its other columns "
+                f"are: {some(others, 20) or 'none'}."
+            )
+        ties.insert(0, [fold(each.get(key, "")) or None for each in cells])
+    return complete_splits(column("split"), column("label"), ties)
+
+
+def _draw_known(sizes: dict[str, int], settings: Settings) -> tuple[str, ...]:
+    if settings.known_ratio is None or not sizes:
+        return tuple(sizes)
+    counts = np.array(list(sizes.values()))
+    chances = counts / counts.sum() if settings.known_by_size else None
+    number = round(len(sizes) * settings.known_ratio)
+    drawn = np.random.default_rng(settings.seed).choice(len(sizes), number, False, chances)
+    return tuple(name for at, name in enumerate(sizes) if at in drawn)
