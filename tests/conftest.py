@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pytest
+import synthetic
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    return synthetic.save_text_model(tmp_path_factory.mktemp("text"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, text_model):
+    """Extraction options that name three tiny encoders with random weights."""
+    return {
+        "text_model": text_model,
+        "video_model": synthetic.save_video_model(tmp_path_factory.mktemp("video")),
+        "audio_model": synthetic.save_audio_model(tmp_path_factory.mktemp("audio")),
+        "text_layer": 1,
+        "transcribe": "never",
+        "precision": "fp32",
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tiny):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in tiny.items()]
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory, text_model):
+    """A store of three easy classes in three modalities, with unknown test clips."""
+    path = tmp_path_factory.mktemp("colours") / "colours.h5"
+    return synthetic.feature_store(path, synthetic.colour_clips(), text_model)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not beside this checkout")
+    return folder

@@ -1,0 +1,168 @@
+"""Inputs that the tests make for themselves: tiny encoders, clips, tables and stores."""
+
+import csv
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+
+from mintood.runtime.weights import Weights
+from mintood.store import Store
+from mintood.store.index import Record
+from mintood.store.publish import build_index, locked, publish
+from mintood.store.recipe import PRESETS
+from mintood.store.shards import Shards
+
+WIDTH = 32
+SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+WORDS = ["red", "green", "blue", "white", "please", "now", "the", "a", "go", "stop", "one", "two"]
+
+
+def save_text_model(folder, seed=0, config=None):
+    import torch
+    import transformers
+
+    torch.manual_seed(seed)
+    vocabulary = {word: number for number, word in enumerate(SPECIALS + WORDS)}
+    config = config or transformers.BertConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=WIDTH,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=64,
+        max_position_embeddings=96,
+        initializer_range=0.1,
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return str(folder)
+
+
+def save_video_model(folder, seed=0):
+    import timm
+    import torch
+
+    torch.manual_seed(seed)
+    shape = {
+        "img_size": 32,
+        "window_size": 4,
+        "embed_dim": 12,
+        "depths": [2, 1],
+        "num_heads": [1, 2],
+    }
+    model = timm.create_model("swin_tiny_patch4_window7_224", **shape)
+    model.pretrained_cfg["input_size"] = (3, 32, 32)
+    timm.models._hub.save_for_hf(model, folder, model_args=shape, safe_serialization=True)
+    return str(folder)
+
+
+def save_audio_model(folder, seed=0):
+    import torch
+    import transformers
+
+    torch.manual_seed(seed)
+    config = transformers.WavLMConfig(
+        hidden_size=16,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        intermediate_size=32,
+        conv_dim=[8] * 7,
+        num_conv_pos_embeddings=8,
+        num_conv_pos_embedding_groups=2,
+    )
+    transformers.WavLMModel(config).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)
+    return str(folder)
+
+
+def ffmpeg(*arguments):
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-y", *map(str, arguments)]
+    subprocess.run(command, check=True)
+
+
+def clip(path, seconds=1.0, pitch=440, video="testsrc2=size=64x48:rate=10", audio=True, options=()):
+    """A moving test picture with a tone. The pitch tells one clip from another."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sources = [video] if video else []
+    sources += [f"sine={pitch}:sample_rate=16000"] if audio else []
+    inputs = [word for source in sources for word in ("-f", "lavfi", "-i", source)]
+    ffmpeg(*inputs, "-t", seconds, "-pix_fmt", "yuv420p", *options, f"file:{path}")
+    return path
+
+
+def table(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def program(name):
+    return str(Path(sys.executable).with_name(f"mintood-{name}"))
+
+
+def command(name, *arguments, status=0, **options):
+    """Run an installed command as a user would."""
+    done = subprocess.run(
+        [program(name), *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def feature_store(path, clips, text_model=None):
+    """Write a store straight from features, as unthinned ones.
+
+    Each clip is a dict of `Record`'s fields, with arrays of (steps, width) as `video` and `audio`.
+    A `transcript` of WORDS is encoded to layer 1 of `text_model`.
+    """
+    recipe = PRESETS["paper"].with_part("audio", layers=(3, 3))
+    for part in ("video", "audio"):
+        recipe = recipe.with_part(part, model=Weights(f"made-up {part}", digest=part))
+    recipe = replace(recipe, speech=None)
+    records = []
+    with Shards(path) as shards:
+        for number, given in enumerate(clips):
+            fields = {"id": f"clip{number}"} | given
+            arrays = {part: fields.pop(part, None) for part in ("video", "audio")}
+            arrays = {part: array for part, array in arrays.items() if array is not None}
+            records.append(Record(**{"content": fields["id"] if arrays else None} | fields))
+            for part, array in arrays.items():
+                shards.add(part, recipe.key(part, records[-1].media), array.astype(np.float16))
+        if text_model:
+            from mintood.extract import Encoders
+            from mintood.extract.passes import encode_text
+
+            recipe = recipe.with_part("text", model=Weights(text_model).pinned(""), layer=1)
+            spoken = [record for record in records if record.transcript]
+            encode_text(spoken, Encoders(recipe, "cpu", "fp32"), shards)
+    with locked(path):
+        publish(path, build_index(shards, recipe, records), 0, None)
+    return Store(path)
+
+
+def colour_clips(each=(24, 8, 8), unknown=8, seed=0):
+    """Three classes that every modality tells apart, and test clips of a fourth, `UNK`."""
+    rng = np.random.default_rng(seed)
+    centres = {part: 2 * rng.normal(size=(4, 12)) for part in ("video", "audio")}
+    counts = {label: each for label in WORDS[:3]} | {"UNK": (0, 0, unknown)}
+    return [
+        {
+            "label": label,
+            "split": split,
+            "transcript": " ".join([WORDS[number], *rng.choice(WORDS[4:], rng.integers(1, 4))]),
+            **{
+                part: at[number] + rng.normal(size=(rng.integers(2, 9), 12))
+                for part, at in centres.items()
+            },
+        }
+        for number, label in enumerate(counts)
+        for split, count in zip(("train", "dev", "test"), counts[label], strict=True)
+        for _ in range(count)
+    ]
