@@ -1,7 +1,9 @@
 """What every command does alike: logging, exit codes, and the options that they share."""
 
+import ctypes
 import logging
 import os
+import platform
 import signal
 import sys
 from collections.abc import Callable
@@ -41,11 +43,23 @@ class Job(click.Command):
 def start_job() -> None:
     """Set a process up to log to stderr and to stop on SIGTERM."""
     handle_sigterm()
+    _keep_freed_memory()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     logger = logging.getLogger("mintood")
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large tensors to the kernel, and a CPU job then spends a tenth of its time
+    faulting the same pages back in.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 1 << 30)
 
 
 class _Stderr(logging.Handler):
