@@ -13,6 +13,12 @@ METHODS = {
     "mintood-t": "mintood.TextOnly",
     "mintood-r": "mintood.RealOutliers",
     "text": "text.Text",
+    "mult": "mult.MulT",
+    "mag-bert": "mag_bert.MAGBert",
+    "mmim": "mmim.MMIM",
+    "spectra": "spectra.SpectraStyle",
+    "tcl-map": "tcl_map.TCLMAP",
+    "sdif": "sdif.SDIF",
 }
 
 
