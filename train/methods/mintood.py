@@ -5,29 +5,38 @@ Understanding".
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mintood.runtime.errors import UsageError
+from mintood.runtime.hardware import send
 from mintood.train.batches import Batch
 from mintood.train.losses import contrastive
 from mintood.train.method import Loss, Method, Output, Shape
+from mintood.train.methods.baseline import Baseline, Fusion
+from mintood.train.methods.mag_bert import MAGBert
+from mintood.train.methods.mult import MulT
+from mintood.train.methods.sdif import SDIF
 from mintood.train.mixing import draw_weights, mix
 from mintood.train.networks.fusion import VectorFusion
 from mintood.train.networks.heads import CosineHead, LinearHead, perceptron
 from mintood.train.sequences import Inputs, Sequences
 from mintood.train.settings import Settings, paper
 
+BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif": SDIF}
+"""Those whose network can take the place of the fusion."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class MIntOODSettings(Settings):
     # Network
-    fusion: Literal["weighted", "add", "concat"] = "weighted"
+    fusion: Literal["weighted", "add", "concat", "mult", "mag-bert", "sdif"] = "weighted"
     text_pooling: Literal["mean", "cls"] = "mean"
     width: int = 256
     frame_width: int | None = 128
@@ -81,7 +90,15 @@ class MIntOOD(Method):
 
     def __init__(self, settings: MIntOODSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        self.fusion = VectorFusion(settings, shape)
+        self.fusion: VectorFusion | Fusion
+        if settings.fusion not in BASELINES:
+            self.fusion = VectorFusion(settings, shape)
+        elif shape.text:
+            self.fusion = BASELINES[settings.fusion].fusion_at(settings.preset, shape)
+        else:
+            raise UsageError(
+                f"fusion={settings.fusion} needs text. Choose weighted, add or concat."
+            )
         width, classes = self.fusion.width, len(shape.labels)
         self.classifier = (
             CosineHead(width, classes, settings.gamma)
@@ -93,20 +110,37 @@ class MIntOOD(Method):
         if settings.contrast:
             self.projection = nn.Linear(width, classes)
 
+    @classmethod
+    def configure(cls, values: Mapping[str, Any]) -> Settings:
+        """Under a paper preset, an ablation brings with it what it changes in the authors' code."""
+        settings = cast(MIntOODSettings, super().configure(values))
+        if settings.preset == "default":
+            return settings
+        implied: dict[str, Any] = {}
+        if settings.fusion != "weighted":
+            implied["empty_text"] = "encoded"
+        if not settings.binary:  # the schedule has as many steps, and an epoch takes half as many
+            implied["schedule_epochs"] = 100
+        return super().configure({**implied, **values})
+
     def forward(self, batch: Batch) -> Output:
-        return self.each_case(batch, [tuple(batch.inputs)])[0]
+        features, weights = self._fuse(self.embed(batch))
+        return Output(features, self._logits(features), weights)
 
     def each_case(self, batch: Batch, cases: Sequence[Sequence[str]]) -> list[Output]:
+        """Encodes once for all cases, where hiding a modality changes nothing but the fusing."""
+        if isinstance(self.fusion, Fusion) or self.settings.empty_text == "encoded":
+            return super().each_case(batch, cases)
         vectors, present = self.fusion.encode(self.embed(batch), getattr(self, "text", None))
         outputs = []
         for case in cases:
-            shown = torch.tensor([name in case for name in batch.inputs], device=present.device)
+            shown = send(np.array([name in case for name in batch.inputs]), present.device)
             features, weights = self.fusion.fuse(vectors, present & shown)
             outputs.append(Output(features, self._logits(features), weights))
         return outputs
 
     def features(self, inputs: Inputs) -> Tensor:
-        return self.fusion.fuse(*self.fusion.encode(inputs, getattr(self, "text", None)))[0]
+        return self._fuse(inputs)[0]
 
     def passes(self) -> list[Loss]:
         if self.settings.passes == "alternate" and self.settings.binary:
@@ -148,6 +182,12 @@ class MIntOOD(Method):
         count = math.ceil(self.settings.mixtures * len(batch))
         weights = draw_weights(batch.labels, count, self.settings.alpha, self.rng)
         return mix(real, weights) if len(weights) else None
+
+    def _fuse(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """z, and the modalities' weights if there are any."""
+        if isinstance(self.fusion, Fusion):
+            return self.fusion(inputs, self.text).float(), None
+        return self.fusion.fuse(*self.fusion.encode(inputs, getattr(self, "text", None)))
 
     def _real(self, batch: Batch) -> Inputs:
         """The batch's clips, some with modalities hidden but never all of them."""
