@@ -2,10 +2,12 @@
 
 import logging
 import math
+import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
@@ -79,15 +81,27 @@ def decode(request: Request, limits: Options, cancelled: Event) -> Iterator[Fram
         said = FfmpegLog()
         status, seconds = yield from _run(possible, said, limits, cancelled)
 
-    expected = _expected_seconds(request, said.declared_seconds)
-    if said.cut_short or (said.complaint and seconds < 0.9 * expected - 0.2 and not status):
-        raise ClipError(f"the file is cut short or damaged ({said.complaint}): copy it again")
-    if said.complaint and "not on whitelist" in said.complaint:
+    complaint = said.complaint or f"exit status {status}"
+    short = seconds < 0.9 * _expected_seconds(request, said.declared_seconds) - 0.2
+    if "not on whitelist" in complaint or "m3u8" in complaint:
         raise ClipError("it is a playlist or another kind of file, not a media container")
+    if said.cut_short or (said.complaint and short and not status):
+        raise ClipError(f"the file is cut short or damaged ({complaint}): copy it again")
     if status:
-        raise ClipError(f"ffmpeg cannot decode it: {said.complaint or f'exit status {status}'}")
-    if said.complaint:
-        log.warning("%s decoded to its end, but ffmpeg said: %s.", request.path, said.complaint)
+        raise ClipError(f"ffmpeg cannot decode it: {complaint}")
+    if _is_half_a_riff(request.path):
+        raise ClipError("the file is cut short (its header promises more): copy it again")
+    if said.erred:
+        log.warning("%s decoded to its end, but ffmpeg said: %s.", request.path, complaint)
+
+
+def _is_half_a_riff(path: str) -> bool:
+    """ffmpeg takes the length of a truncated WAV or AVI from what is left of it."""
+    with Path(path).open("rb") as file:
+        header, size = file.read(8), file.seek(0, os.SEEK_END)
+    promised = int.from_bytes(header[4:], "little")
+    # Writers that cannot seek back put a number near 2**31 or 2**32 for "unknown".
+    return header.startswith(b"RIFF") and size + 1024 < promised < 0x7FFF0000
 
 
 def _expected_seconds(request: Request, declared: float | None) -> float:

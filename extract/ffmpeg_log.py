@@ -21,7 +21,7 @@ class FfmpegLog:
         self.sample_rate = 0
         self.frame_rate = 0.0
         self.oversized: str | None = None
-        self.cut_short = False
+        self.cut_short = self.erred = False
         self.complaint: str | None = None
         """The first sign of damage."""
         self._describing_input = True
@@ -57,6 +57,7 @@ class FfmpegLog:
         if size := re.match(r"Picture size (\d+x\d+) (exceeds|is invalid)", message):
             self.oversized = self.oversized or (None if size[1] == "0x0" else size[1])
         self.cut_short |= bool(_CUT_SHORT.search(message))
+        self.erred |= level != "warning"
         if not self.complaint and (level != "warning" or _SUSPECT.search(message)):
             self.complaint = message.rstrip(".")
 

@@ -170,6 +170,9 @@ def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
         rows = [Row(str(number), transcript=text) for number, text in enumerate(texts, 1)]
         return _Plan(rows, recipe, existing, {}, [])
 
+    name = Path(source).resolve().name
+    if remembered.get("name") != name:
+        remembered = {}
     columns = remembered.get("columns", {}) | dict(options.columns)
     root = options.media_root or remembered.get("media_root")
     root = Path(root).resolve() if root and (options.media_root or Path(root).is_dir()) else None
@@ -177,7 +180,7 @@ def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
         Path(source),
         columns=columns,
         media_root=root,
-        need_media=True,
+        need_media=recipe.modalities != ("text",),
         subtitles=recipe.segment == "subtitles",
     )
     rows, notes = listing.rows, list(listing.notes)
@@ -193,7 +196,7 @@ def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
                 f"Files with no row ({len(listing.unlisted):,}): {some(listing.unlisted, 20)}"
             )
     return _Plan(
-        rows, recipe, existing, {"columns": columns, "media_root": root and str(root)}, notes
+        rows, recipe, existing, {"name": name, "columns": columns, "media_root": root and str(root)}, notes
     )
 
 

@@ -1,11 +1,9 @@
 """Importing the tables and pickled features that MIntOOD's authors publish."""
 
-import io
 import logging
-import pickle
 import re
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,10 +16,12 @@ from mintood.runtime.errors import MintoodError, some
 from mintood.runtime.progress import progress
 from mintood.runtime.tables import read_table
 from mintood.runtime.weights import Weights, file_digest
+from mintood.store.embeddings import add_embeddings
 from mintood.store.index import Index, Record, read_stamp
+from mintood.store.pickles import load_arrays
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.reader import Store
-from mintood.store.recipe import IMPORTED, MODALITIES, PRESETS, Recipe, key_of
+from mintood.store.recipe import IMPORTED, MODALITIES, PRESETS, Recipe, TextRecipe, key_of
 from mintood.store.shards import Shards
 
 log = logging.getLogger(__name__)
@@ -73,8 +73,7 @@ class _Clip:
 def import_authors(folder: Path, out: Path, *, text_model: str | None = None) -> Store:
     """Convert one corpus's folder, with the `-OOD` folder beside it, running none of their code.
 
-    The store gets video, audio and transcripts. `text_model` is only recorded, for the
-    extraction that adds the text features.
+    The text is stored at layer 0 of `text_model`, by default bert-base-uncased as in the paper.
     """
     listed_ns, seen = time.time_ns(), read_stamp(out)
     old = Index.read(out) if seen else None
@@ -87,6 +86,7 @@ def import_authors(folder: Path, out: Path, *, text_model: str | None = None) ->
         shards.provenance = f"imported from {folder.absolute().name!a}"
         for modality in _PICKLES:
             _convert(clips, modality, recipe, shards)
+        add_embeddings(filter(None, (record.transcript for record in records)), recipe, shards)
     with locked(out):
         publish(out, build_index(shards, recipe, records), listed_ns, seen)
     return Store(out)
@@ -196,11 +196,10 @@ def _stamped(clips: Sequence[_Clip]) -> list[_Clip]:
 
 
 def _recipe(media: set[str], text_model: str | None, old: Index | None) -> Recipe:
-    text = PRESETS["default"].text
-    if old and old.places["text"]["steps"].any():
-        text = old.recipe.text
-    elif text_model:
-        text = replace(text, model=Weights(text_model))
+    model = (
+        Weights(text_model) if text_model else (old.recipe if old else PRESETS["paper"]).text.model
+    )
+    text = TextRecipe(model.pinned("--text-model"), layer=0)
     modalities = tuple(name for name in MODALITIES if name == "text" or name in media)
     recipe = replace(PRESETS["paper"], text=text, speech=None, modalities=modalities)
     return recipe.with_part("video", model=IMPORTED).with_part("audio", model=IMPORTED)
@@ -225,7 +224,7 @@ def _convert(clips: Sequence[_Clip], modality: str, recipe: Recipe, shards: Shar
             for clip in clips
             if clip.pickles.get(modality) == path
         }
-        features = _load_features(path)
+        features = load_arrays(path)
         missing = [name for name in keys if name not in features]
         if len(missing) == len(keys):
             raise MintoodError(
@@ -263,90 +262,3 @@ def _as_steps(value: Any, place: str) -> np.ndarray:
             " cannot hold. Extract that clip again, or remove its row."
         )
     return np.ascontiguousarray(array.reshape(len(array), -1), np.float16)
-
-
-def _load_features(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            return {str(name): value for name, value in _Unpickler(file).load().items()}
-    except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise MintoodError(
-            f"{path} is not a dictionary of plain arrays ({error}), and nothing in it was run."
-            " Download it again, or save it as a dictionary from clip id to NumPy array."
-        ) from error
-
-
-class _Unpickler(pickle.Unpickler):
-    """Builds arrays from their bytes through stand-ins, calling nothing that a pickle names.
-
-    NumPy's own constructors are not safe to offer: with an object dtype they take bytes for
-    pointers.
-    """
-
-    def find_class(self, module: str, name: str) -> Any:
-        key = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
-        if key not in _STAND_INS:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
-        return _STAND_INS[key]
-
-    def persistent_load(self, storage: Any) -> Any:
-        return storage[1]  # The type of a torch storage, whose bytes follow the pickle.
-
-
-class _Dtype:
-    def __init__(self, code: str, *_: Any) -> None:
-        if not re.fullmatch(r"[fiuU]\d+", code):
-            raise pickle.UnpicklingError(f"an array has the type {code}")
-        self.dtype = np.dtype(code)
-
-    def __setstate__(self, state: Any) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
-
-
-class _Array:
-    """Pickle makes an array empty, and fills it afterwards."""
-
-    def __init__(self, *_: Any) -> None:
-        self.values = np.empty(0)
-
-    def __setstate__(self, state: Any) -> None:
-        _, shape, dtype, fortran, data = state
-        self.values = _from_buffer(data, dtype, shape, "F" if fortran else "C")
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.values, dtype)
-
-
-def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
-    return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
-
-
-def _torch_storage(saved: bytes) -> np.ndarray:
-    """Five pickles, of which the fourth gives the type; then an 8-byte count, and the values."""
-    file = io.BytesIO(saved)
-    dtype = [_Unpickler(file).load() for _ in range(5)][3]
-    return np.frombuffer(saved, dtype, offset=file.tell() + 8)
-
-
-def _torch_tensor(storage: np.ndarray, offset: int, shape: Any, strides: Any, *_: Any) -> Any:
-    values = np.ascontiguousarray(storage, np.float32)
-    return np.ndarray(shape, np.float32, values, 4 * offset, [4 * stride for stride in strides])
-
-
-_STAND_INS: dict[str, Any] = {
-    "_codecs.encode": lambda text, _: text.encode("latin-1"),
-    "collections.OrderedDict": OrderedDict,
-    "collections.defaultdict": lambda *_: {},
-    "builtins.list": None,
-    "builtins.dict": None,
-    "numpy.dtype": _Dtype,
-    "numpy.ndarray": None,
-    "numpy.core.multiarray._reconstruct": _Array,
-    "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype, (), "C").item(),
-    "numpy.core.numeric._frombuffer": _from_buffer,
-    "torch.storage._load_from_bytes": _torch_storage,
-    "torch._utils._rebuild_tensor_v2": _torch_tensor,
-    "torch.HalfStorage": "<f2",
-    "torch.FloatStorage": "<f4",
-    "torch.DoubleStorage": "<f8",
-}

@@ -66,8 +66,8 @@ def verify(path: Path) -> None:
 @main.command("import", cls=Job)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @store_argument
-@click.option("--text-model", default="google-bert/bert-base-uncased", show_default=True)
-def import_(folder: Path, path: Path, text_model: str) -> None:
+@click.option("--text-model", metavar="MODEL", help="A BERT: bert-base-uncased by default.")
+def import_(folder: Path, path: Path, text_model: str | None) -> None:
     """Convert the MIntOOD authors' tables and pickled features."""
     from mintood.store.authors import import_authors
 

@@ -166,3 +166,28 @@ def colour_clips(each=(24, 8, 8), unknown=8, seed=0):
         for split, count in zip(("train", "dev", "test"), counts[label], strict=True)
         for _ in range(count)
     ]
+
+
+def snapshot(path):
+    """All that a reader can see of a store."""
+    store = Store(path)
+    records = [record._asdict() for record in store.index.records()]
+    features = [
+        getattr(clip, kind) for clip in store for kind in ("tokens", "text", "video", "audio")
+    ]
+    return records, store.failed, features
+
+
+def assert_same_store(first, second):
+    (*facts, features), (*other_facts, other_features) = snapshot(first), snapshot(second)
+    assert facts == other_facts
+    for ours, theirs in zip(features, other_features, strict=True):
+        assert (ours is None) == (theirs is None)
+        if ours is not None:
+            np.testing.assert_allclose(ours, theirs, atol=5e-3)
+
+
+def cosine(first, second):
+    """Of two clips' features, averaged over time."""
+    first, second = first.astype(float).mean(0), second.astype(float).mean(0)
+    return first @ second / np.linalg.norm(first) / np.linalg.norm(second)

@@ -8,9 +8,12 @@ from collections import OrderedDict, defaultdict
 import numpy as np
 import pytest
 
+from mintood.extract import Options, extract
 from mintood.runtime.errors import MintoodError
+from mintood.runtime.weights import Weights
+from mintood.store import Store
 from mintood.store.authors import import_authors
-from mintood.store.recipe import IMPORTED
+from mintood.store.recipe import IMPORTED, PRESETS
 
 VIDEO, AUDIO = "video_data/swin_feats.pkl", "audio_data/wavlm_feats.pkl"
 IDS = ["S05_E15_248", "S05_E15_007", "S06_E01_3"]
@@ -25,6 +28,13 @@ def write(path, content):
 def write_features(folder, ids, first=0):
     write(folder / VIDEO, pickle.dumps({id: STEPS[:, None] + n for n, id in enumerate(ids, first)}))
     write(folder / AUDIO, pickle.dumps({id: -STEPS[:2, :3] - n for n, id in enumerate(ids, first)}))
+
+
+@pytest.fixture(autouse=True)
+def tiny_bert_by_default(monkeypatch, text_model):
+    monkeypatch.setitem(
+        PRESETS, "paper", PRESETS["paper"].with_part("text", model=Weights(text_model))
+    )
 
 
 @pytest.fixture
@@ -45,7 +55,7 @@ def mintrec(tmp_path):
 
 
 def test_mintrec_and_its_ood_set(mintrec, out, caplog):
-    store = import_authors(mintrec, out, text_model="some/bert")
+    store = import_authors(mintrec, out)
     assert [(c.id, c.transcript, c.label, c.split) for c in store] == [
         ("S05_E15_248", '"Hi," he said', "Greet", "train"),
         ("S05_E15_007", "", "Ask for help", "dev"),
@@ -55,9 +65,8 @@ def test_mintrec_and_its_ood_set(mintrec, out, caplog):
     for n, clip in enumerate(store):
         assert clip.video.tolist() == (STEPS + n).tolist()
         assert clip.audio.tolist() == (-STEPS[:2, :3] - n).tolist()
-        assert clip.text is None
+        assert (clip.text is None) == (clip.transcript == "")
     assert store.recipe.video.model == store.recipe.audio.model == IMPORTED
-    assert store.recipe.text.model.name == "some/bert"
     assert "(1334, 445, 445, 450)" in caplog.text
 
 
@@ -112,17 +121,17 @@ def test_array_likes(mintrec, out, form, protocol):
     assert import_authors(mintrec, out)[IDS[1]].video.tolist() == STEPS.tolist()
 
 
-def test_torch_tensors_are_read_without_torch(mintrec, out):
+def test_torch_tensors_are_read_without_torch(mintrec, out, text_model):
     torch = pytest.importorskip("torch")
     steps = torch.from_numpy(STEPS)
     tensors = [steps.half(), list(steps[:, None]), torch.cat([steps, steps]).T.double()[:, 3:].T]
     write(mintrec / VIDEO, pickle.dumps(defaultdict(list, zip(IDS, tensors, strict=True))))
     script = (
         "import sys, pathlib; from mintood.store.authors import import_authors;"
-        "store = import_authors(*map(pathlib.Path, sys.argv[1:]));"
+        "store = import_authors(*map(pathlib.Path, sys.argv[1:3]), text_model=sys.argv[3]);"
         "print([clip.video.tolist() for clip in store][:3], 'torch' in sys.modules)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, mintrec, out], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", script, mintrec, out, text_model], text=True)
     assert printed == f"{[STEPS.tolist()] * 3} False\n"
 
 
@@ -183,3 +192,14 @@ def test_other_folders_and_files_are_refused(mintrec, out):
     with pytest.raises(MintoodError, match="not a mintood store"):
         import_authors(mintrec, out)
     assert out.read_text() == "notes"
+
+
+def test_imported_text_is_what_extraction_gives_at_layer_0(mintrec, out, tmp_path, text_model):
+    imported = import_authors(mintrec, out)
+    options = Options(text_model=text_model, text_layer=0, precision="fp32", max_failed=1)
+    extract(mintrec, tmp_path / "text.h5", options)
+    extracted = Store(tmp_path / "text.h5")
+    assert extracted.recipe.identities["text"] == imported.recipe.identities["text"]
+    for id in (IDS[0], IDS[2]):
+        assert imported[id].tokens.tolist() == extracted[id].tokens.tolist()
+        np.testing.assert_allclose(imported[id].text, extracted[id].text, atol=2e-3)

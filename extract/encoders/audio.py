@@ -1,6 +1,7 @@
 """Sound to the mean of some layers of WavLM, wav2vec 2.0 or HuBERT."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ from mintood.store.recipe import AudioRecipe
 WINDOW_SECONDS = 20
 """Attention's memory grows with the square of the length, so longer clips go in equal windows."""
 ARCHITECTURES = ("wavlm", "wav2vec2", "hubert", "unispeech", "unispeech-sat")
+
+# WavLM gives torch a boolean mask beside its position bias. The result is right.
+warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask and attn_mask")
 
 
 class AudioEncoder:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -25,7 +26,9 @@ class VideoEncoder:
             )
         timm.layers.set_fused_attn(True, experimental=True)  # off by default for Swin
         with loading(folder):
-            self.model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+            # Asked for num_classes=0, timm would stop checking that every weight is there.
+            self.model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
+            self.model.reset_classifier(0)
         self.model.eval().to(hardware.device, hardware.dtype)
         config = timm.data.resolve_model_data_config(self.model)
         self.picture = Picture(

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+DEMO = build/demo
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[test,lint,ray]'
+	touch $@
+
+demo: install
+	$(BIN)/mintood-extract examples/clips $(DEMO)/clips.h5 --preset small
+	$(BIN)/mintood-train $(DEMO)/clips.h5 --out $(DEMO)/model
+	$(BIN)/mintood-predict $(DEMO)/model examples/new
+
+test: install
+	$(BIN)/pytest
+
+# mypy and import-linter cannot follow an editable install, so they get a tree of links.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/mintood
+	for room in runtime store extract train; do ln -sfn ../../../$$room build/typing/mintood/$$room; done
+	$(BIN)/mypy -p mintood
+	PYTHONPATH=build/typing $(BIN)/lint-imports
+	$(BIN)/hadolint Dockerfile
