@@ -2,6 +2,7 @@
 
 import os
 import random
+import secrets
 import shutil
 import signal
 import time
@@ -201,6 +202,7 @@ fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))'  # ip li
     )
     killer.chmod(0o755)
     environment = os.environ | {"IMAGEIO_FFMPEG_EXE": str(killer), "RAY_USAGE_STATS_ENABLED": "0"}
+    environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     flags = ["-m", "-n", "-p", "--mount-proc"]
     programs = Path(program("extract")).parent
     done = in_namespaces(flags, script, programs, tmp_path, *tiny_flags, source, env=environment)

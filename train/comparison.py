@@ -17,6 +17,7 @@ from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.files import write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
+from mintood.train.report.pages import write_comparison_report
 from mintood.train.run import Result, Run
 from mintood.train.summary import Row, summarise, write_summary
 
@@ -87,11 +88,15 @@ def compare(
             if result := run.finished(folder / subfolder):
                 results.setdefault(name, []).append(result)
         results = {name: results[name] for name in variants if name in results}
-        rows = [
-            summarise(name, [each.metrics["test"] for each in results[name]]) for name in results
-        ]
+        tests = {
+            name: {each.folder.name: each.metrics["test"] for each in finished}
+            for name, finished in results.items()
+        }
+        rows = [summarise(name, list(each.values())) for name, each in tests.items()]
+        unfinished = len(runs) - sum(map(len, results.values()))
         write_summary(rows, folder)
-    return Comparison(folder, results, rows, len(runs) - sum(map(len, results.values())))
+        write_comparison_report(folder, store.path.name, rows, tests, unfinished)
+    return Comparison(folder, results, rows, unfinished)
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

@@ -50,6 +50,15 @@ class Verdicts(NamedTuple):
         return np.where(self.score >= self.thresholds, self.intents, OOD)
 
 
+class Tested(NamedTuple):
+    """All that is known of the test clips."""
+
+    truth: np.ndarray
+    outputs: Outputs
+    verdicts: Verdicts
+    predictions: list[Prediction]
+
+
 def judge(
     outputs: Outputs,
     present: np.ndarray,

@@ -8,9 +8,10 @@ import numpy as np
 
 from mintood.runtime.files import write_atomically
 from mintood.runtime.spreadsheet import to_csv
-from mintood.train.decisions import Prediction, Verdicts, tabulate
+from mintood.train.decisions import Prediction, Tested, Verdicts, tabulate
 from mintood.train.metrics import after_rejection, classification, detection
 from mintood.train.model import Model
+from mintood.train.report.pages import write_run_report
 from mintood.train.task import OOD, Task
 
 METRICS = "metrics.json"
@@ -20,7 +21,7 @@ METRICS = "metrics.json"
 def evaluate(
     model: Model, task: Task, history: list[dict[str, Any]], config: dict[str, Any], folder: Path
 ) -> dict[str, Any]:
-    """Write `splits.csv`, `predictions.csv` and `metrics.json`, and return the metrics."""
+    """Write `splits.csv`, `predictions.csv`, the report and `metrics.json`; return the last."""
     settings, ids = model.network.settings, task.store.column("id")
     splits = {"train": task.train, "dev": task.dev, "test": task.test}
     rows = [(ids[row], name) for name, rows in splits.items() for row in rows]
@@ -29,9 +30,11 @@ def evaluate(
     truth = task.targets[task.test]
     metrics: dict[str, Any] = {"test": {}, "scorers": {}, "weights": {}}
     predictions: list[Prediction] = []
+    tested = None
     if len(truth):
         outputs, verdicts = model.judge(task.store, task.test, settings.scorer, settings.accept)
         predictions = model.predictions(task.store, task.test, outputs, verdicts)
+        tested = Tested(truth, outputs, verdicts, predictions)
         metrics |= _measure(truth, verdicts, settings.scorer)
         if predictions[0].weights:
             metrics["weights"] = dict(
@@ -45,6 +48,7 @@ def evaluate(
         "hardware": str(model.hardware),
     }
     write_atomically(folder / "predictions.csv", tabulate(predictions, model.modalities))
+    write_run_report(folder, config, metrics, tested)
     write_atomically(folder / METRICS, json.dumps(metrics, indent=2))
     return metrics
 

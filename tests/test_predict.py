@@ -1,0 +1,81 @@
+"""Prediction on raw clips and sentences."""
+
+import csv
+import json
+
+import pytest
+from synthetic import WORDS, clip, command
+
+from mintood.extract import Options, extract
+from mintood.runtime.errors import MintoodError
+from mintood.train import Predictor, train
+
+
+def rows_of(text):
+    return list(csv.DictReader(text.splitlines()))
+
+
+@pytest.fixture(scope="module")
+def folder(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("raw")
+    for n in range(16):
+        label = WORDS[n % 2]
+        path = clip(
+            folder / f"clips/{label}/{n}.mp4",
+            0.5,
+            300 + 900 * (n % 2) + n,
+            f"color={label}:size=32x32",
+        )
+        path.with_suffix(".txt").write_text(f"{label} {WORDS[4 + n // 2]}")
+    extract(folder / "clips", folder / "out.h5", Options(**tiny, fps=6))
+    train(
+        folder / "out.h5", folder / "model", epochs=30, frame_width=16, rate=1e-3, precision="fp32"
+    )
+    return folder
+
+
+def test_one_clip_gets_the_training_recipe(folder):
+    expected = rows_of((folder / "model/predictions.csv").read_text())[0]
+    path = folder / "clips" / expected["id"]
+    text = path.with_suffix(".txt").read_text()
+    done = command("predict", folder / "model", path, "--text", text, "--precision=fp32")
+    (row,) = rows_of(done.stdout)
+    assert list(row) == list(expected)
+    assert (row["id"], row["decision"]) == (path.name, expected["decision"])
+    assert float(row["score"]) == pytest.approx(float(expected["score"]), rel=0.02)
+
+
+def test_a_folder_sentences_and_a_timeline(folder, tmp_path):
+    predictor = Predictor.load(folder / "model", precision="fp32")
+    assert all(each.intent == each.label for each in predictor.predict(folder / "clips"))
+    said = predictor.predict(text=["green now", "red now"])
+    assert [(each.intent, each.weights["text"]) for each in said] == [("green", 1), ("red", 1)]
+
+    clip(tmp_path / "long.mp4", 3, 1200, "color=green:size=32x32")
+    (tmp_path / "long.srt").write_text(
+        "1\n00:00:00,500 --> 00:00:01,000\ngreen a\n\n2\n00:00:02,000 --> 00:00:02,500\ngreen go\n"
+    )
+    command(
+        "predict",
+        folder / "model",
+        tmp_path / "long.mp4",
+        "--segment=subtitles",
+        "--out",
+        tmp_path / "a.jsonl",
+    )
+    lines = map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
+    assert [(each["start"], each["end"], each["transcript"], each["intent"]) for each in lines] == [
+        (0.5, 1, "green a", "green"),
+        (2, 2.5, "green go", "green"),
+    ]
+
+
+def test_another_recipe_is_refused(folder, tiny, tmp_path):
+    extract(folder / "clips/red/0.mp4", tmp_path / "other.h5", Options(**tiny))
+    with pytest.raises(MintoodError, match="its video is .*fps 4, and the model's is .*fps 6"):
+        Predictor.load(folder / "model").predict(tmp_path / "other.h5")
+
+
+def test_a_paper_preset_refuses_thinned_features(folder, tmp_path):
+    with pytest.raises(MintoodError, match="fps 6.*pool 4.*--preset paper"):
+        train(folder / "out.h5", tmp_path / "model", preset="paper-mintrec")

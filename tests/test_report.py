@@ -1,0 +1,101 @@
+"""The reports, in a real browser."""
+
+import base64
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from synthetic import colour_clips, feature_store
+
+from mintood.train import compare, train
+
+LABELS = {"red": "<img src=x onerror=alert(1)>", "green": "$\\frac{a$ 你好", "blue": "=1+1"}
+TRANSCRIPT = "</td><script>document.title='run'</script> red"
+QUICK = {"epochs": 6, "frame_width": 16, "head_rate": 3e-3}
+PROBE = """<iframe src="report.html" width=1100 onload="const page = this.contentDocument;
+document.body.textContent = JSON.stringify({
+  text: page.body.innerText, scripts: page.scripts.length, wide: page.body.scrollWidth,
+  images: [...page.images].map(image => [image.alt, image.naturalWidth > 0]),
+  links: [...page.querySelectorAll('[href], [src]')].map(e => e.getAttribute('href') || e.src),
+})"></iframe>"""
+
+
+def rendered(folder, scratch):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("there is no Chromium on the PATH")
+    (folder / "probe.html").write_text(PROBE)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags += " --no-sandbox" if os.geteuid() == 0 else ""
+    command = [
+        browser,
+        *flags.split(),
+        f"--user-data-dir={scratch}",
+        (folder / "probe.html").as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    return json.loads(html.unescape(re.search("<body>(.*)</body>", dom)[1]))
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory, text_model):
+    clips = colour_clips()
+    clips[-1] = clips[0] | {
+        "id": "@SUM(A1)",
+        "transcript": TRANSCRIPT,
+        "label": "green",
+        "split": "test",
+    }
+    clips = [each | {"label": LABELS.get(each["label"], "UNK")} for each in clips]
+    folder = tmp_path_factory.mktemp("hostile")
+    return train(feature_store(folder / "a.h5", clips, text_model), folder / "model", **QUICK)
+
+
+def test_a_runs_page_shows_everything_and_text_stays_text(hostile, tmp_path):
+    page = rendered(hostile.folder, tmp_path)
+    for text in (*LABELS.values(), TRANSCRIPT, f"{hostile.metrics['test']['auroc']:.1f}\nAUROC"):
+        assert text in page["text"]
+    for heading in (
+        "The scores compared",
+        "By class",
+        "Weight of audio",
+        "Confusion",
+        "worst mistakes",
+    ):
+        assert heading in page["text"]
+    assert "No test clip is unknown" not in page["text"]
+    assert [drawn for _, drawn in page["images"]] == [True] * 6
+    assert page["scripts"] == 0
+    assert page["wide"] <= 1100
+    assert all(link.startswith("data:") for link in page["links"])
+    svgs = [ElementTree.fromstring(base64.b64decode(link.split(",")[1])) for link in page["links"]]
+    assert set(LABELS.values()) <= {text for svg in svgs for text in svg.itertext()}
+
+
+def test_a_formula_is_text_in_the_predictions(hostile):
+    with (hostile.folder / "predictions.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert rows[-1]["id"] == "'@SUM(A1)"
+    assert "'=1+1" in {row["intent"] for row in rows}
+    assert rows[0]["score"].startswith("-")
+
+
+def test_a_comparison_without_ood_rows_says_how_to_get_some(tmp_path):
+    store = feature_store(tmp_path / "a.h5", colour_clips(unknown=0))
+    folder = compare(
+        store, {"<b>one</b>": {}, "two": {"fusion": "add"}}, tmp_path / "runs", **QUICK
+    ).folder
+    page = rendered(folder, tmp_path / "browser")
+    assert "<b>one</b>\t100.00" in page["text"]
+    links = [link for link in page["links"] if not link.startswith("data:")]
+    assert len(links) == 2
+    for text in (page["text"], *((folder / link).read_text() for link in links)):
+        assert "No test clip is unknown" in text
+        assert "--hold-out LABEL" in text

@@ -1,0 +1,86 @@
+"""Transcription and segmentation, with Whisper-tiny's real weights on the example clips."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import clip, ffmpeg, table
+
+from mintood.extract import Options, extract
+from mintood.extract.encoders.speech import Transcriber
+from mintood.extract.pauses import STEP, find_utterances
+from mintood.runtime.errors import UsageError
+from mintood.store import Store
+
+CLIPS = Path(__file__).parents[1] / "examples/clips"
+SAID = {"001.mp4": "good morning", "028.mp4": "thank you", "084.mp4": "help me"}
+
+
+@pytest.fixture
+def options(tiny):
+    return tiny | {"transcribe": "openai/whisper-tiny", "precision": "auto"}
+
+
+def test_only_clips_with_no_transcript_are_transcribed_and_only_once(
+    tmp_path, options, monkeypatch
+):
+    folder = tmp_path / "in"
+    clip(folder / "hum.wav", 2, video=None)
+    ffmpeg("-f", "lavfi", "-i", "anullsrc", "-t", 2, folder / "silence.wav")
+    ffmpeg("-f", "lavfi", "-i", "anoisesrc=a=0.02", "-t", 2, folder / "hiss.wav")
+    for name in (*SAID, "002.mp4"):
+        (folder / name).symlink_to(CLIPS / name)
+    (folder / "002.txt").write_text("as typed")
+    extract(folder, tmp_path / "out.h5", Options(**options))
+    store = Store(tmp_path / "out.h5")
+    for name, words in SAID.items():
+        assert words in store[name].transcript.lower()
+        assert store[name].transcribed
+        assert store[name].text is not None
+    assert (store["002.mp4"].transcript, store["002.mp4"].transcribed) == ("as typed", False)
+    assert [store[f"{name}.wav"].transcript for name in ("hum", "silence", "hiss")] == [""] * 3
+
+    with pytest.raises(UsageError, match="no language 'elvish'"):
+        extract(folder, tmp_path / "out.h5", Options(language="elvish"))
+    monkeypatch.setattr(Transcriber, "__init__", None)
+    extract(folder, tmp_path / "out.h5", Options(fps=1))
+    assert Store(tmp_path / "out.h5")["001.mp4"].transcript == store["001.mp4"].transcript
+
+
+def test_an_empty_cell_stays_empty(tmp_path, options):
+    source = table(tmp_path / "a.csv", [{"file": "001.mp4", "text": ""}])
+    extract(source, tmp_path / "out.h5", Options(**options, media_root=CLIPS))
+    (stored,) = Store(tmp_path / "out.h5")
+    assert (stored.transcript, stored.transcribed, stored.text) == ("", False, None)
+
+
+def test_a_long_recording_is_cut_at_its_pauses(tmp_path, options):
+    inputs = [word for name in SAID for word in ("-i", CLIPS / name)]
+    graph = (
+        "".join(f"[{n}:a]apad=whole_dur=14[a{n}];" for n in range(3)) + "[a0][a1][a2]concat=3:0:1"
+    )
+    (tmp_path / "in/talk").mkdir(parents=True)
+    ffmpeg(*inputs, "-filter_complex", graph, "-vn", tmp_path / "in/talk/a.flac")
+    extract(tmp_path / "in", tmp_path / "whole.h5", Options(**options, language="English"))
+    whole = Store(tmp_path / "whole.h5")["talk/a.flac"].transcript.lower()
+    assert "morning" in whole
+    assert "help" in whole  # it lies past Whisper's 30 seconds
+
+    extract(
+        tmp_path / "in", tmp_path / "out.h5", Options(**options, segment="pauses", max_seconds=10)
+    )
+    extract(tmp_path / "in", tmp_path / "out.h5")
+    utterances = list(Store(tmp_path / "out.h5"))
+    assert [each.start for each in utterances] == pytest.approx([0, 14, 28], abs=0.3)
+    for each, words in zip(utterances, SAID.values(), strict=True):
+        assert each.id == f"talk/a.flac#t={each.start:g},{each.end:g}"
+        assert words in each.transcript.lower()
+        assert len(each.audio) < 30
+
+
+def test_unbroken_speech_is_cut_short_of_thirty_seconds_and_silence_gives_nothing():
+    spans = find_utterances(np.random.default_rng(0).uniform(0.001, 0.1, round(100 / STEP)))
+    assert (spans[0, 0], spans[-1, 1]) == (0, 100)
+    assert spans[1:, 0].tolist() == spans[:-1, 1].tolist()
+    assert np.diff(spans).max() <= 30
+    assert not len(find_utterances(np.zeros(1000)))

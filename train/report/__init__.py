@@ -1,0 +1,1 @@
+"""`report.html`: one offline page for a run, and one for a comparison."""

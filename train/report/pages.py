@@ -1,0 +1,169 @@
+"""Gathering what the pages show. Jinja escapes all of it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+from mintood.runtime.files import write_atomically
+from mintood.train.decisions import Tested
+from mintood.train.report import figures
+from mintood.train.summary import PAPER_COLUMNS, Row
+from mintood.train.task import OOD, UNKNOWN
+
+MISTAKES_SHOWN = 10
+MOST_CLASSES_IN_THE_MATRIX = 80
+FEWEST_CLIPS_TO_MAP = 5
+
+
+def write_run_report(
+    folder: Path, config: dict[str, Any], metrics: dict[str, Any], tested: Tested | None
+) -> None:
+    epochs, best = metrics["epochs"], metrics["best_epoch"]
+
+    def curve(name: str) -> list[float]:
+        return [epoch[name] for epoch in epochs]
+
+    plots = {
+        "loss": figures.by_epoch({"training loss": curve("loss")}, "loss", best),
+        "dev": figures.by_epoch(
+            {"accuracy": curve("dev_accuracy"), "macro-F1": curve("dev_f1")}, "dev, %", best
+        ),
+    }
+    page: dict[str, Any] = {"classes": [], "confusion": None, "mistakes": {}}
+    if tested:
+        labels = config["labels"]
+        plots |= _test_plots(tested, labels, config["settings"]["scorer"])
+        page = {
+            "classes": _by_class(tested, labels),
+            "confusion": _confusion(tested, labels),
+            "mistakes": _mistakes(tested),
+        }
+    _write(folder, "run", config=config, metrics=metrics, plots=plots, **page)
+
+
+def write_comparison_report(
+    folder: Path,
+    store: str,
+    rows: Sequence[Row],
+    runs: Mapping[str, Mapping[str, Any]],
+    unfinished: int,
+) -> None:
+    """`runs` has, for each variant, the test metrics of each of its subfolders."""
+    columns = {
+        name: title
+        for name, title in PAPER_COLUMNS.items()
+        if any(name in row.means for row in rows)
+    }
+    plots = {
+        title: figures.ranking(
+            list(runs),
+            [[test[name] for test in each.values() if name in test] for each in runs.values()],
+            title,
+        )
+        for name, title in (("accuracy", "accuracy, %"), ("auroc", "AUROC, %"))
+        if name in columns
+    }
+    best = {
+        name: (min if name in ("fpr95", "der") else max)(
+            row.means[name] for row in rows if name in row.means
+        )
+        for name in columns
+    }
+    _write(
+        folder,
+        "comparison",
+        store=store,
+        rows=rows,
+        runs=runs,
+        columns=columns,
+        best=best,
+        plots=plots,
+        unfinished=unfinished,
+    )
+
+
+def _write(folder: Path, template: str, **facts: Any) -> None:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    write_atomically(
+        folder / "report.html", environment.get_template(f"{template}.jinja").render(facts)
+    )
+
+
+def _test_plots(tested: Tested, labels: Sequence[str], scorer: str) -> dict[str, str]:
+    truth, verdicts = tested.truth, tested.verdicts
+    known, scores, thresholds = truth != OOD, verdicts.score, np.unique(verdicts.thresholds)
+    if len(thresholds) == 1:
+        plots = {"scores": figures.distributions(scores, known, thresholds[0], f"{scorer} score")}
+    else:
+        title = f"{scorer} score minus the threshold for the clip's modalities"
+        plots = {"scores": figures.distributions(scores - verdicts.thresholds, known, 0, title)}
+    if known.any() and not known.all():
+        plots["roc"] = figures.roc(known, scores, verdicts.decisions != OOD)
+        plots["precision"] = figures.precision_recall(known, scores)
+    if len(truth) >= FEWEST_CLIPS_TO_MAP:
+        plots["map"] = figures.feature_map(tested.outputs.features, truth, labels)
+    return plots
+
+
+def _by_class(tested: Tested, labels: Sequence[str]) -> list[dict[str, Any]]:
+    truth, verdicts = tested.truth, tested.verdicts
+    known, accepted = truth != OOD, verdicts.decisions != OOD
+    measures = {}
+    if known.any():
+        found = precision_recall_fscore_support(
+            truth[known], verdicts.intents[known], labels=range(len(labels)), zero_division=0
+        )
+        measures = dict(zip(("precision", "recall", "f1"), found[:3], strict=True))
+    return [
+        {
+            "name": UNKNOWN if number == OOD else labels[number],
+            "clips": int(rows.sum()),
+            "accepted": accepted[rows].mean(),
+            "measures": [] if number == OOD else [values[number] for values in measures.values()],
+            "weights": tested.outputs.weights[rows].mean(0).tolist(),
+        }
+        for number in [*range(len(labels)), OOD]
+        if (rows := truth == number).any()
+    ]
+
+
+def _confusion(tested: Tested, labels: Sequence[str]) -> dict[str, Any]:
+    numbers = [*range(len(labels)), OOD]
+    counts = confusion_matrix(tested.truth, tested.verdicts.decisions, labels=numbers)
+    errors = counts - np.diag(counts.diagonal())
+    most_confused = np.argsort(-(errors.sum(0) + errors.sum(1)), kind="stable")
+    shown = np.sort(most_confused[:MOST_CLASSES_IN_THE_MATRIX])
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    return {
+        "names": [[*labels, UNKNOWN][at] for at in shown],
+        "rows": [list(zip(counts[at, shown], shares[at, shown], strict=True)) for at in shown],
+        "whole": len(shown) == len(numbers),
+    }
+
+
+def _mistakes(tested: Tested) -> dict[str, list[Any]]:
+    wrong = [each for each in tested.predictions if each.decision != each.label]
+    by_margin = sorted(wrong, key=lambda each: each.threshold - each.score)
+    by_confidence = sorted(wrong, key=lambda each: -each.confidence)
+    kinds = {
+        "Wrong intent, most confident first": [
+            each for each in by_confidence if UNKNOWN not in (each.label, each.decision)
+        ],
+        "Unknown clips accepted, most familiar first": [
+            each for each in by_margin if each.label == UNKNOWN
+        ],
+        "Known clips rejected, least familiar first": [
+            each for each in by_margin[::-1] if each.decision == UNKNOWN
+        ],
+    }
+    return {title: found[:MISTAKES_SHOWN] for title, found in kinds.items() if found}
