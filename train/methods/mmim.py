@@ -26,18 +26,18 @@ Vectors = dict[str, Tensor]
 
 @dataclass(frozen=True, kw_only=True)
 class MMIMSettings(Settings):
-    video_lstm_width: int = 32
-    audio_lstm_width: int = 32
+    video_lstm_width: int = 64
+    audio_lstm_width: int = 64
     lstm_layers: int = 1
     lstm_dropout: float = 0.0
     # Clips begin and end in silence, which is all that an untrained LSTM's final states recall.
     lstm_pooling: Literal["mean", "final"] = "mean"
-    frame_width: int = 64
+    frame_width: int = 128
     width: int = 256
     fusion_dropout: float = 0.1
     projection_layers: int = 1
     nce_weight: float = 0.1
-    likelihood_weight: float = 0.01
+    likelihood_weight: float = 0.001
     predictor_rate: float = 1e-3
     passes: Literal["joint", "alternate"] = "joint"
 
