@@ -21,7 +21,8 @@ class Baseline(Method):
     """A fusion and a linear classifier, trained by cross-entropy."""
 
     needs = ("text",)
-    fusion_type: ClassVar[Callable[[Any, Shape], Fusion]]
+    fusion_type: ClassVar[Callable[..., Fusion]]
+    """Built from the settings and the shape."""
     classifier_dropout: ClassVar[float] = 0.0
 
     def __init__(self, settings: Any, shape: Shape) -> None:
