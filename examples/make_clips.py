@@ -15,7 +15,8 @@ import imageio_ffmpeg
 import numpy as np
 
 INTENTS = {
-    "greet": """Hello there|Good morning|Hi, nice to meet you|Hey, how are you|Good evening everyone|
+    "greet": """Hello there|Good morning|Hi, nice to meet you|Hey, how are you|
+        Good evening everyone|
         Hello, good to see you|Hi there, how is it going|Good afternoon|Hey, welcome back|
         Morning, how are you today|Hello everyone|Hi, long time no see|Hey there|
         Nice to see you again|Hello, how have you been|Hi, welcome|Good morning to you all|
@@ -38,7 +39,8 @@ INTENTS = {
         I apologise to you all|Forgive me for being rude|Sorry I missed your call|
         My apologies for the noise|I am sorry I hurt you|Sorry, my mistake|
         I do apologise|Please forgive my error""",
-    "ask for help": """Can you help me|I need some help|Could you give me a hand|Please help me with this|
+    "ask for help": """Can you help me|I need some help|Could you give me a hand|
+        Please help me with this|
         Can someone help me|I could use your help|Would you help me carry this|Help me, please|
         Could you show me how|I need your assistance|Can you help me find my keys|
         Will you give me a hand|I am stuck, can you help|Could someone assist me|

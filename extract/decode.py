@@ -32,7 +32,7 @@ CONTAINERS = (
 
 
 class Picture(NamedTuple):
-    """How a network wants its frames: the central `crop` of the shorter side, `size` pixels wide."""
+    """The frames a network wants: the central `crop` of the shorter side, `size` pixels wide."""
 
     size: int
     crop: float

@@ -191,12 +191,14 @@ def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
     if options.modalities != ("text",) and recipe.modalities != ("text",):
         if absent := [row.file for row in rows if row.file and not row.path]:
             notes.append(f"Rows with no file ({len(absent):,}): {some(absent, 20)}")
-        if listing.unlisted:
-            notes.append(
-                f"Files with no row ({len(listing.unlisted):,}): {some(listing.unlisted, 20)}"
-            )
+        if unlisted := listing.unlisted:
+            notes.append(f"Files with no row ({len(unlisted):,}): {some(unlisted, 20)}")
     return _Plan(
-        rows, recipe, existing, {"name": name, "columns": columns, "media_root": root and str(root)}, notes
+        rows,
+        recipe,
+        existing,
+        {"name": name, "columns": columns, "media_root": root and str(root)},
+        notes,
     )
 
 

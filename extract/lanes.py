@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Lane:
-    """Feeds one encoder. A batch is collected only after the next has started, so a GPU never waits."""
+    """Feeds one encoder. A batch is collected after the next has started, so a GPU stays busy."""
 
     def __init__(self, encoder: "Encoder", deliver: Callable[[int, np.ndarray], None]) -> None:
         self.encoder, self.deliver = encoder, deliver

@@ -122,5 +122,5 @@ def _check_nothing_lost(old: Index, new: Index, kept: set[str]) -> None:
         if lost:
             raise MintoodError(
                 f"{some(lost)} would lose their {modality} features: they need redoing, and the "
-                "source no longer gives them. Restore them, or pass --prune. The store is unchanged."
+                "source no longer gives them. Restore them, or pass --prune."
             )

@@ -66,13 +66,13 @@ class Recipe:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
-        def fields(name: str) -> dict[str, Any]:
-            return saved[name] | {"model": Weights(**saved[name]["model"])}
+        def fields(name: str, **typed: Any) -> dict[str, Any]:
+            return saved[name] | typed | {"model": Weights(**saved[name]["model"])}
 
         return cls(
             TextRecipe(**fields("text")),
             VideoRecipe(**fields("video")),
-            AudioRecipe(**fields("audio") | {"layers": tuple(saved["audio"]["layers"])}),
+            AudioRecipe(**fields("audio", layers=tuple(saved["audio"]["layers"]))),
             SpeechRecipe(**fields("speech")) if saved["speech"] else None,
             tuple(saved["modalities"]),
             saved["segment"],

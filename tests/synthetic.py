@@ -151,7 +151,7 @@ def colour_clips(each=(24, 8, 8), unknown=8, seed=0):
     """Three classes that every modality tells apart, and test clips of a fourth, `UNK`."""
     rng = np.random.default_rng(seed)
     centres = {part: 2 * rng.normal(size=(4, 12)) for part in ("video", "audio")}
-    counts = {label: each for label in WORDS[:3]} | {"UNK": (0, 0, unknown)}
+    counts = dict.fromkeys(WORDS[:3], each) | {"UNK": (0, 0, unknown)}
     return [
         {
             "label": label,

@@ -91,7 +91,8 @@ def test_rotation_tags_and_wide_pixels(tmp_path):
 
 def test_frames_are_sampled_by_time(tmp_path):
     """One second of white at 50 frames a second, then three of black at 2."""
-    source = "color=white:size=32x32:rate=50,geq='if(lt(T,1),235,16)':128:128,select='lt(t,1)+not(mod(n,25))'"
+    source = "color=white:size=32x32:rate=50,geq='if(lt(T,1),235,16)':128:128"
+    source += ",select='lt(t,1)+not(mod(n,25))'"
     path = clip(tmp_path / "a.mkv", 4, video=source, audio=False, options=["-fps_mode", "vfr"])
     assert (decoded(path, fps=2.0)[0].mean((1, 2, 3)) > 128).tolist()[:7] == [True] * 2 + [
         False

@@ -10,8 +10,8 @@ import pytest
 import timm
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from synthetic import clip, ffmpeg
 
 from mintood.extract import Encoders, Options

@@ -131,7 +131,9 @@ def test_torch_tensors_are_read_without_torch(mintrec, out, text_model):
         "store = import_authors(*map(pathlib.Path, sys.argv[1:3]), text_model=sys.argv[3]);"
         "print([clip.video.tolist() for clip in store][:3], 'torch' in sys.modules)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, mintrec, out, text_model], text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, mintrec, out, text_model], text=True
+    )
     assert printed == f"{[STEPS.tolist()] * 3} False\n"
 
 

@@ -39,7 +39,7 @@ def tensor(array):
 @pytest.mark.parametrize(("unit", "estimator"), [(False, EmpiricalCovariance), (True, LedoitWolf)])
 def test_mahalanobis_is_scikit_learns(unit, estimator):
     train, test = (normalize(each) if unit else each for each in (TRAIN, TEST))
-    means = np.array([train[TARGETS == number].mean(0) for number in range(3)])
+    means = np.array([train[number == TARGETS].mean(0) for number in range(3)])
     covariance = estimator(assume_centered=True).fit(train - means[TARGETS])
     expected = -np.min([covariance.mahalanobis(test - mean) for mean in means], 0)
     ours = scored(unit=unit, shrinkage=None if unit else 0.0)

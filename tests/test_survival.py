@@ -101,7 +101,8 @@ def test_sigterm_saves_what_was_finished(source, tiny_flags, tmp_path):
     """The last clip's decoder hangs, and the others' features are still in memory."""
     wrapper = tmp_path / "ffmpeg"
     wrapper.write_text(
-        f'#!/bin/sh\ncase "$*" in */{CLIPS - 1}.mp4*) touch {tmp_path}/hung; exec sleep 600;; esac\n'
+        "#!/bin/sh\n"
+        f'case "$*" in */{CLIPS - 1}.mp4*) touch {tmp_path}/hung; exec sleep 600;; esac\n'
         f'exec {get_ffmpeg_exe()} "$@"\n'
     )
     wrapper.chmod(0o755)
@@ -190,14 +191,17 @@ def test_two_ray_nodes_with_a_worker_killed_halfway(source, clean, tiny_flags, t
         "$bin/python" -c 'import fcntl, socket, struct
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))'  # ip link set lo up
         mount -t tmpfs none /dev/shm
-        node="--node-ip-address=127.0.0.1 --num-cpus=1 --object-store-memory=80000000 --disable-usage-stats"
-        "$bin/ray" start --head --port=6379 --include-dashboard=false --temp-dir=/dev/shm/ray $node >&2
+        node="--node-ip-address=127.0.0.1 --num-cpus=1 --disable-usage-stats"
+        node="$node --object-store-memory=80000000"
+        head="--head --port=6379 --include-dashboard=false --temp-dir=/dev/shm/ray"
+        "$bin/ray" start $head $node >&2
         "$bin/ray" start --address=127.0.0.1:6379 $node >&2
         "$bin/mintood-extract" "$@" "$work/out.h5" --ray 127.0.0.1:6379
     """
     killer = tmp_path / "ffmpeg"
     killer.write_text(
-        f'#!/bin/sh\ncase "$*" in */{CLIPS // 2}.mp4*) mkdir {tmp_path}/killed && kill -9 $PPID;; esac\n'
+        "#!/bin/sh\n"
+        f'case "$*" in */{CLIPS // 2}.mp4*) mkdir {tmp_path}/killed && kill -9 $PPID;; esac\n'
         f'exec {get_ffmpeg_exe()} "$@"\n'
     )
     killer.chmod(0o755)

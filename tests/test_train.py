@@ -186,7 +186,8 @@ def test_training_names_a_bad_shard(colours, tmp_path, damage):
 
 def test_training_needs_no_media_library(colours, tmp_path):
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['timm', 'librosa', 'ffmpeg', 'imageio_ffmpeg']));"
+        "import sys; absent = 'timm', 'librosa', 'ffmpeg', 'imageio_ffmpeg';"
+        "sys.modules.update(dict.fromkeys(absent));"
         "from mintood.train.cli import train_command; train_command()"
     )
     done = subprocess.run(
@@ -258,7 +259,8 @@ def test_a_comparison_in_parts(colours, tmp_path):
 
 def test_a_config_file_and_the_options_that_override_it(colours, tmp_path):
     (tmp_path / "study.toml").write_text(
-        'seed = [3]\nepochs = 5\n[variants.Words]\nmethod = "text"\n[variants.Sum]\nfusion = "add"\n'
+        "seed = [3]\nepochs = 5\n"
+        '[variants.Words]\nmethod = "text"\n[variants.Sum]\nfusion = "add"\n'
     )
     done = command(
         "train", colours.path, "--config=study.toml", "--epochs=1", "--out=study", cwd=tmp_path

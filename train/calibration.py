@@ -1,4 +1,4 @@
-"""Fitting scores on train and thresholds on dev, for each set of modalities that a clip may have."""
+"""Fitting scores on train and thresholds on dev, for each set of modalities a clip may have."""
 
 import logging
 import math
@@ -78,12 +78,11 @@ def calibrate(
     on_train, on_dev = (infer(network, reader, rows, hardware, cases) for rows in (train, dev))
     calibrations: dict[Case, Calibration] = {}
     for case, seen, unseen in zip(cases, on_train, on_dev, strict=True):
-        fit, check = presence(task.store, case, train), presence(task.store, case, dev)
-        covers = len(np.unique(task.targets[train[fit.all(1)]])) == len(task.labels)
-        if covers and check.all(1).sum() >= min(ENOUGH_DEV_CLIPS, len(dev)):
-            fit, check = fit.all(1), check.all(1)
-        else:  # too few clips have the whole case: those with part of it stand in
-            fit, check = fit.any(1), check.any(1)
+        counts = [presence(task.store, case, rows).sum(1) for rows in (train, dev)]
+        fit, check = (count == len(case) for count in counts)
+        covers = len(np.unique(task.targets[train[fit]])) == len(task.labels)
+        if not covers or check.sum() < min(ENOUGH_DEV_CLIPS, len(dev)):
+            fit, check = (count > 0 for count in counts)  # clips with part of the case stand in
         if fit.sum() < 2 or not check.any():
             calibrations[case] = calibrations[cases[0]]
             continue
@@ -120,7 +119,7 @@ def _sample(rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _temperature(outputs: Outputs, targets: np.ndarray) -> float:
-    """Minimises the dev loss. Targets are softened as Platt's are, lest a perfect dev set give 0."""
+    """Minimises the dev loss, with targets softened as Platt's are lest a perfect dev give 0."""
     doubt = 1 / (len(targets) + 2)
 
     def loss(log_temperature: float) -> float:

@@ -100,7 +100,7 @@ def compare(
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
-    """Settings from TOML or JSON, with `method`, `seed` and a table of `variants` if it has them."""
+    """Settings from TOML or JSON, among them maybe `method`, `seed` and a table of `variants`."""
     try:
         text = path.read_text("utf-8-sig")
         config = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)

@@ -120,7 +120,8 @@ class Predictor:
                 "Give it an imported store, or a sentence with --text."
             )
         self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
-        options = Options(**{"max_failed": 1.0} | extraction, preset=self._recipe, text=text)
+        extraction.setdefault("max_failed", 1.0)  # each is logged, and the rest are still wanted
+        options = Options(**extraction, preset=self._recipe, text=text)
         extract(source, out, options, self._encoders)
         return Store(out)
 

@@ -97,9 +97,9 @@ class Run:
             done = (folder / METRICS).exists()
             return Result(folder, json.loads((folder / METRICS).read_bytes())) if done else None
         if config or folder.is_file() or any(folder.glob("[!.]*")):
+            held = "a run with other settings or data" if config else "other files"
             raise MintoodError(
-                f"{folder} holds {'a run with other settings or data' if config else 'other files'}, "
-                "and is left as it is. Choose another --out, or delete it."
+                f"{folder} holds {held}, and is left as it is. Choose another --out, or delete it."
             )
         return None
 
@@ -175,7 +175,7 @@ class Run:
 
     @cached_property
     def _outliers(self) -> tuple[Store, np.ndarray] | None:
-        """The other store's OOD clips, or all of them if it marks none, less any that is ours too."""
+        """The other store's OOD clips, or all if it marks none, less any that is ours too."""
         if not self.settings.real_ood:
             return None
         other = Store(self.settings.real_ood)

@@ -96,8 +96,10 @@ class Settings:
         return getattr(self, f"{modality}_steps")
 
 
-_POSITIVE = ("epochs", "patience", "_size", "_steps", "rate", "_ratio", "accept", "heads", "width")
-_POSITIVE += ("alpha", "tau", "gamma")  # type: ignore[assignment]
+_POSITIVE = (
+    *("epochs", "patience", "_size", "_steps", "heads", "width"),
+    *("rate", "_ratio", "accept", "alpha", "tau", "gamma"),
+)
 _SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False

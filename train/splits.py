@@ -29,10 +29,12 @@ def complete_splits(
     lacking = [name for name in ("test", "dev") if name not in given]
     if not lacking and None not in given:
         return [split or "" for split in given]
-    # Unassigned clips beside a given test or dev set are the training set, unless that is given too.
+    # Where only test or dev is given, the unassigned clips are meant for training.
     unassigned_shares = ["test", "dev"] if "train" in given else lacking
     splits = list(given)
-    strata: dict[tuple[Hashable, ...], list[tuple[float, list[int]]]] = defaultdict(list)
+    strata: dict[tuple[tuple[str, ...], Hashable], list[tuple[float, list[int]]]] = defaultdict(
+        list
+    )
     for position, members in _groups(ties):
         known = [split for row in members if (split := given[row])]
         if held := [split for split in known if split != "train"]:
@@ -42,7 +44,7 @@ def complete_splits(
             classes = {labels[row] for row in members}
             shares = tuple(lacking if known else unassigned_shares)
             strata[shares, classes.pop() if len(classes) == 1 else None].append((position, members))
-    for (shares, _), groups in strata.items():  # type: ignore[assignment]
+    for (shares, _), groups in strata.items():
         groups.sort()
         drawn = _draw([position for position, _ in groups], shares)
         for split, (_, members) in zip(drawn, groups, strict=True):
@@ -53,7 +55,8 @@ def complete_splits(
 
 def _groups(ties: Sequence[Sequence[str | None]]) -> list[tuple[float, list[int]]]:
     """Each group's place in [0, 1), and its clips."""
-    count, keys, edges = len(ties[0]), {}, []  # type: ignore[var-annotated]
+    count, edges = len(ties[0]), []
+    keys: dict[tuple[int, str], int] = {}
     for number, tie in enumerate(ties):
         for row, key in enumerate(tie):
             if key is not None:
@@ -64,7 +67,7 @@ def _groups(ties: Sequence[Sequence[str | None]]) -> list[tuple[float, list[int]
         members[group].append(row)
 
     def position(rows: list[int]) -> float:
-        # Named by the first tie that it has, a speaker's group stays put as the speaker gains clips.
+        # Named by its first tie, a speaker's group stays put as the speaker gains clips.
         names = ([key for row in rows if (key := tie[row]) is not None] for tie in ties)
         digest = hashlib.sha256(min(next(filter(None, names))).encode()).digest()
         return int.from_bytes(digest[:6]) / 2**48

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import timm
@@ -27,8 +26,8 @@ class VideoEncoder:
         timm.layers.set_fused_attn(True, experimental=True)  # off by default for Swin
         with loading(folder):
             # Asked for num_classes=0, timm would stop checking that every weight is there.
-            self.model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
-            self.model.reset_classifier(0)
+            self.model = timm.create_model(f"local-dir:{folder}", pretrained=True)
+            self.model.reset_classifier(0)  # type: ignore[operator]
         self.model.eval().to(hardware.device, hardware.dtype)
         config = timm.data.resolve_model_data_config(self.model)
         self.picture = Picture(

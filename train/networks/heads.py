@@ -1,5 +1,7 @@
 """Classifiers on a fused feature."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -28,6 +30,6 @@ class LinearHead(nn.Linear):
 def perceptron(*widths: int, dropout: float) -> nn.Sequential:
     """Linear maps with ReLU and dropout between them."""
     layers: list[nn.Module] = []
-    for before, after in zip(widths, widths[1:], strict=False):
+    for before, after in pairwise(widths):
         layers += [nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)]
     return nn.Sequential(*layers[:-2])

@@ -115,7 +115,8 @@ def feature_map(axes: Axes, features: np.ndarray, truth: np.ndarray, labels: Seq
     points = layout.fit_transform(features)
     if (truth == OOD).any():
         axes.scatter(
-            *points[truth == OOD].T,
+            points[truth == OOD, 0],
+            points[truth == OOD, 1],
             s=14,
             marker="x",
             color="#7b8794",
@@ -126,7 +127,9 @@ def feature_map(axes: Axes, features: np.ndarray, truth: np.ndarray, labels: Seq
     palette = matplotlib.colormaps["tab10" if len(labels) <= 10 else "tab20"]
     for number in np.unique(truth[truth != OOD]):
         members = points[truth == number]
-        axes.scatter(*members.T, s=16, color=palette(number % palette.N), linewidths=0)
+        axes.scatter(
+            members[:, 0], members[:, 1], s=16, color=palette(number % palette.N), linewidths=0
+        )
         centre = members[np.linalg.norm(members - np.median(members, 0), axis=1).argmin()]
         plate = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
         axes.annotate(
