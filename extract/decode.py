@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache
@@ -65,7 +65,9 @@ class Sound(NamedTuple):
 executable = cache(imageio_ffmpeg.get_ffmpeg_exe)
 
 
-def decode(request: Request, limits: Options, cancelled: Event) -> Iterator[Frames | Sound]:
+def decode(
+    request: Request, limits: Options, cancelled: Event
+) -> Generator[Frames | Sound, None, None]:
     """Yield chunks as they are decoded, of those streams that the file has.
 
     Chunks are void if `ClipError` follows them.

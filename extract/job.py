@@ -11,7 +11,7 @@ from typing import Any
 from mintood.extract.digests import Digests
 from mintood.extract.encoders import Encoders
 from mintood.extract.options import Options, choose_recipe, pin_models
-from mintood.extract.parts import Receipts, split_rows
+from mintood.extract.parts import Receipts, split_rows, void_receipts
 from mintood.extract.share import Share, media_parts, to_record
 from mintood.extract.sources import Row, list_source
 from mintood.extract.update import next_index
@@ -84,7 +84,7 @@ def extract(
     for failure in outcome.failures:
         log.warning("%s failed: %s", *failure)
     with locked(out):
-        shards = Shards(out)
+        shards, job = Shards(out), None
         if count > 1:
             receipts = Receipts(out, plan.rows, recipe, count)
             records = [record for _, record in outcome.records]
@@ -94,12 +94,13 @@ def extract(
                 # A few bad clips may all fall to one part: the limit is for the whole job.
                 _check_failures(outcome.failures, len(plan.rows), options)
                 return Summary(len(records), outcome.failures, published=False)
-            outcome = whole
+            outcome, job = whole, receipts.job
         clips = 0
         if outcome.records:
             old = Index.read(out) if out.exists() and not options.prune else None
             index = next_index(plan.rows, outcome, recipe, plan.source, old, shards)
-            publish(out, index, listed_ns, seen)
+            if publish(out, index, listed_ns, seen):
+                void_receipts(out, but=job)
             clips = len(index.table["id"])
     _check_failures(outcome.failures, len(outcome.records) + len(outcome.failures), options)
     return Summary(clips, outcome.failures)
@@ -141,12 +142,14 @@ def download(
 ) -> list[str]:
     """Fetch the recipe's models into the cache, and return their names.
 
-    With a source, only those that it needs.
+    With a source, only those that it and clips like it need.
     """
     options = options or Options()
     if source:
         plan = _plan(source, Path(out).resolve() if out else None, options)
         recipe, parts = plan.recipe, plan.parts
+        if recipe.speech and "text" in parts and {"video", "audio"} & set(parts):
+            parts = sorted({*parts, "speech"})  # for predicting on clips with no transcript
     else:
         recipe = choose_recipe(options, None)
         speech = ["speech"] if recipe.speech and "text" in recipe.modalities else []
@@ -158,8 +161,8 @@ def download(
 
 
 def _plan(source: Place | None, out: Path | None, options: Options) -> _Plan:
-    if out and out.suffix == ".shards":
-        raise UsageError(f"{out} is where shards go. Name the store {out.with_suffix('.h5').name}.")
+    if out and out.suffix in ("", ".shards"):
+        raise UsageError(f"A store is a file with a suffix, such as {out.with_suffix('.h5').name}.")
     old = Index.read(out) if out and out.exists() else None
     existing, remembered = (old.recipe, old.source) if old else (None, {})
     recipe = choose_recipe(options, existing)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mintood.runtime.signals import check_stop
+
 if TYPE_CHECKING:
     from mintood.extract.encoders.batching import Encoder, Pending
 
@@ -45,6 +47,7 @@ class Lane:
             self._step()
 
     def _step(self) -> None:
+        check_stop()
         size = min(len(self._waiting), self.encoder.limit.most)
         batch = [self._waiting.popleft() for _ in range(size)]
         started = self.encoder.limit.run(self.encoder, [piece for _, piece in batch])

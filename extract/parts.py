@@ -35,6 +35,13 @@ def joined(outcomes: Iterable[Outcome]) -> Outcome:
     return whole
 
 
+def void_receipts(out: Path, but: str | None) -> None:
+    """Once a job has changed the index, other jobs' receipts describe an older state of things."""
+    for receipt in shard_folder(out).glob("receipts/*.json"):
+        if receipt.name.partition("-")[0] != but:
+            receipt.unlink(missing_ok=True)
+
+
 class Receipts:
     """The receipts of one job: one listing, one recipe, one number of parts."""
 

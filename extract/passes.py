@@ -11,7 +11,7 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
-from mintood.extract.decode import SAMPLE_RATE, Frames, Request, Sound, decode
+from mintood.extract.decode import SAMPLE_RATE, Frames, Picture, Request, Sound, decode
 from mintood.extract.encoders import Encoders
 from mintood.extract.ffmpeg_process import ClipError
 from mintood.extract.lanes import Lane
@@ -19,7 +19,6 @@ from mintood.extract.options import Options
 from mintood.extract.pool import stream
 from mintood.runtime.errors import some
 from mintood.runtime.progress import progress
-from mintood.runtime.signals import check_stop
 from mintood.store.index import Record
 from mintood.store.shards import FLUSH_SECONDS, Shards
 
@@ -36,6 +35,25 @@ class Task(NamedTuple):
     parts: tuple[str, ...]
 
 
+def refuse_leading_failures(tasks: Sequence[Task], options: Options) -> dict[str, str]:
+    """Open clips until one starts to decode, so that hopeless input loads no network.
+
+    Returns the reasons for those before it, by `Record.media`.
+    """
+    reasons = {}
+    for path, record, parts in tasks:
+        glimpse = Picture(8, 1.0, "neighbor", None) if "video" in parts else None
+        request = Request(path, record.start, record.end, glimpse, sound=parts != ("video",))
+        try:
+            with closing(decode(request, options, Event())) as chunks:
+                next(chunks, None)
+        except ClipError as error:
+            reasons[record.media] = str(error)
+        else:
+            break
+    return reasons
+
+
 class MediaPass:
     """Decodes clips in a pool of ffmpeg processes while this thread runs the networks."""
 
@@ -47,6 +65,8 @@ class MediaPass:
             part: Lane(getattr(encoders, part), partial(self._save, part))
             for part in sorted({part for task in tasks for part in task.parts})
         }
+        if tasks:
+            shards.provenance = encoders.provenance
         self.cores = joblib.cpu_count()
         self.failures: dict[str, str] = {}
 
@@ -54,7 +74,7 @@ class MediaPass:
         """Return the reasons for failure, by `Record.media`."""
         clips, drained = range(len(self.tasks)), time.monotonic()
         with (
-            progress("Video and audio", len(clips)) as advance,
+            progress("Media", len(clips)) as advance,
             closing(stream(self._decode, clips, self.cores, ahead=4 * self.cores)) as events,
         ):
             for event in events:
@@ -135,6 +155,7 @@ def _joined(sounds: list[Sound]) -> np.ndarray:
 def encode_text(records: Sequence[Record], encoders: Encoders, shards: Shards) -> dict[str, str]:
     """Encode each record's transcript. Return the reasons for failure, by transcript."""
     encoder, failures, cut = encoders.text, {}, []
+    shards.provenance = encoders.provenance
     transcripts = [record.transcript or "" for record in records]
 
     def save(row: int, states: np.ndarray) -> None:
@@ -150,7 +171,6 @@ def encode_text(records: Sequence[Record], encoders: Encoders, shards: Shards) -
     with progress("Text", len(records), "transcripts") as advance:
         for start in range(0, len(records), size):
             for row, ids in enumerate(encoder.tokenize(transcripts[start : start + size]), start):
-                check_stop()
                 tokens[row] = ids
                 if len(ids) == encoder.most_tokens:
                     cut.append(records[row].id)

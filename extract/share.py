@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mintood.extract.digests import Digests
 from mintood.extract.encoders import Encoders
 from mintood.extract.options import Options
-from mintood.extract.passes import MediaPass, Task, encode_text
+from mintood.extract.passes import MediaPass, Task, encode_text, refuse_leading_failures
 from mintood.extract.pauses import cut_at_pauses
 from mintood.extract.sources import AUDIO_SUFFIXES, Row
 from mintood.runtime.signals import deferred_stop
@@ -56,8 +56,10 @@ class Share:
 
     def do(self, encoders: Encoders | None = None) -> Outcome:
         encoders = encoders or Encoders(self.recipe, self.options.device, self.options.precision)
-        with deferred_stop(), Shards(self.out) as shards:
-            digests = Digests(self.paths_to_read(), shards)
+        encoders.adopt(self.recipe)
+        shards = Shards(self.out)
+        digests = Digests(self.paths_to_read(), shards)
+        with deferred_stop(), shards:
             digests.read_the_rest()
             paths = {content: path for path, content in digests.known.items()}
             pairs, failures = self._records(digests)
@@ -67,18 +69,22 @@ class Share:
                 failures += uncut
 
         tasks = self.media_tasks([record for _, record in pairs], paths, shards)
-        untold = self.text_tasks([record for _, record in pairs], shards)
-        if tasks or untold:
-            shards.provenance = encoders.provenance
-        if untold:
+        reasons = {}
+        if tasks and not any(map(encoders.has_loaded, tasks[0].parts)):
+            reasons = refuse_leading_failures(tasks, self.options)
+            tasks = tasks[len(reasons) :]
+
+        def untold() -> list[Record]:
+            return self.text_tasks([each for _, each in pairs if each.media not in reasons], shards)
+
+        if untold():
             _ = encoders.text  # a bad model should fail now, not after hours of media
         media = MediaPass(tasks, encoders, shards, self.options)
         with deferred_stop(), shards:
-            reasons = media.run()
+            reasons |= media.run()
             pairs = [(origin, self._with_words(record, shards)) for origin, record in pairs]
-            if untold := self.text_tasks([record for _, record in pairs], shards):
-                shards.provenance = encoders.provenance
-                reasons |= encode_text(untold, encoders, shards)
+            if records := untold():
+                reasons |= encode_text(records, encoders, shards)
 
         kept = []
         for origin, record in pairs:

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from pathlib import Path
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 
 import joblib
 
@@ -18,6 +18,7 @@ from mintood.extract.share import Outcome, Share
 from mintood.runtime.command import start_job
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.signals import check_stop, deferred_stop
+from mintood.store.shards import shard_folder
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,10 @@ def _on_ray(share: Share, address: str) -> Outcome:
     connected = ray.is_initialized()
     try:
         if not connected:
+            ours = signal.getsignal(signal.SIGTERM)
             ray.init(address=address, logging_level=logging.WARNING)
+            if current_thread() is main_thread():
+                signal.signal(signal.SIGTERM, ours)  # Ray's handler would exit with 15
         resources = ray.cluster_resources()
         gpus = 0 if share.options.device == "cpu" else int(resources.get("GPU", 0))
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -130,7 +134,7 @@ def _on_ray(share: Share, address: str) -> Outcome:
 
 
 def _ray_task(share: Share, cores: int) -> Outcome:
-    os.environ["LOKY_MAX_CPU_COUNT"] = str(cores)
-    if not share.out.parent.is_dir():
-        raise MintoodError(f"A Ray worker cannot see {share.out.parent}. Mount it on every node.")
+    _start(cores)
+    if not (folder := shard_folder(share.out)).is_dir():
+        raise MintoodError(f"A Ray worker cannot see {folder}. Mount it on every node.")
     return share.do()

@@ -1,8 +1,10 @@
 """Finding a pretrained model's files, and telling one model from another."""
 
+import fnmatch
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -110,23 +112,40 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _download(weights: Weights, option: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    """The hub is asked until we have fetched a snapshot ourselves: another program may have cached
+    only some of its files. After that, or if the hub is out of reach, the cache serves.
+    """
+    import huggingface_hub as hub
 
-    name, revision = weights.name, weights.revision or None
+    name, revision, cached = weights.name, weights.revision or None, None
+    fetched = Path(hub.constants.HF_ASSETS_CACHE) / "mintood"
     try:
-        cached = try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(cached, str) and _is_whole(Path(cached).parent):
-            return Path(cached).parent
-        # Weights come last, so that a snapshot with weights is a whole one.
-        for patterns in (_SETTINGS, *_FORMATS):
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
-            if _is_whole(folder):
-                return folder
-        cause = "it has no weights that torch can read"
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(config, str) and _is_whole(Path(config).parent):
+            cached = Path(config).parent
+            if (fetched / cached.name).exists():
+                return cached
+        files = hub.list_repo_files(name, revision=revision)
+        offered = next((each for each in _FORMATS if fnmatch.filter(files, each[0])), None)
+        if not (offered and "config.json" in files):
+            raise LookupError("it has no config.json, or no weights that torch can read")
+        patterns = [*_SETTINGS, *offered]
+        wanted = [
+            file
+            for file in files
+            if "/" not in file and any(fnmatch.fnmatch(file, each) for each in patterns)
+        ]
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # the hub client raises its HTTP library's errors unwrapped
+        if cached:
+            return cached
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    raise MintoodError(
-        f"Cannot get the model {name}: it is no folder here, and the hub gave: {cause}. Fetch it "
-        "with `mintood-extract --download-only` where there is internet and share HF_HOME, or "
-        f"give {option} another hub name or a folder."
-    )
+        raise MintoodError(
+            f"Cannot get the model {name}: it is no folder here, and the hub gave: {cause}. Fetch "
+            "it with `mintood-extract --download-only` where there is internet and share HF_HOME, "
+            f"or give {option} another hub name or a folder."
+        ) from error
+    with suppress(OSError):  # the cache may be another user's
+        fetched.mkdir(parents=True, exist_ok=True)
+        (fetched / folder.name).touch()
+    return folder

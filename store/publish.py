@@ -54,8 +54,8 @@ def build_index(
     return Index(recipe, table, places, list(numbers), list(failed), source or {})
 
 
-def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> None:
-    """Replace the index, unless it would not change. Call it while `locked`.
+def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> bool:
+    """Replace the index, and return whether that changed it. Call it while `locked`.
 
     `seen` is the index that the job found at its start. Clocks are compared only if another job
     has published since, so that a wrong clock cannot lock a store for good.
@@ -63,10 +63,11 @@ def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> Non
     content, stamp = index.to_hdf5(listed_ns)
     current = read_stamp(path)
     if current and current.digest == stamp.digest:
-        return
+        return False
     if current and current != seen and current.listed_ns > listed_ns:
         raise MintoodError(
             f"A newer job has published {path} meanwhile, and its index stays. This job's "
             "features are kept: run it again if its source is the one that you want."
         )
     write_atomically(path, content)
+    return True

@@ -50,7 +50,8 @@ class ShardError(MintoodError):
 
 
 def shard_folder(index: Path) -> Path:
-    return index.with_suffix(".shards")
+    """`out.h5` has `out.shards`. Any other suffix stays, lest `a.v1` and `a.v2` share a folder."""
+    return index.with_name(f"{index.name.removesuffix('.h5')}.shards")
 
 
 @contextmanager

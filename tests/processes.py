@@ -23,13 +23,15 @@ SERVER.set_forkserver_preload(
 ENTRY_POINTS = {
     "extract": ("mintood.extract.cli", "main"),
     "train": ("mintood.train.cli", "train_command"),
+    "predict": ("mintood.train.cli", "predict_command"),
+    "store": ("mintood.store.cli", "main"),
 }
 
 
-def start(name, *arguments, log=os.devnull, constants=None):
+def start(name, *arguments, log=os.devnull, constants=None, cwd="."):
     """`constants` overrides module constants, by their dotted names."""
     process = SERVER.Process(
-        target=_run, args=(name, list(map(str, arguments)), log, constants or {})
+        target=_run, args=(name, list(map(str, arguments)), log, constants or {}, cwd)
     )
     process.start()
     return process
@@ -41,7 +43,8 @@ def finish(process):
     return process.exitcode
 
 
-def _run(name, arguments, log, constants):
+def _run(name, arguments, log, constants, cwd):
+    os.chdir(cwd)
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)

@@ -216,6 +216,12 @@ def test_when_every_clip_fails(source, out, tiny):
     assert not out.exists()
 
 
+def test_input_past_a_limit_is_refused_before_any_model_is_loaded(source, out, tiny_flags):
+    log = command("extract", source, out, *tiny_flags, "--max-seconds=0.5", status=1).stderr
+    assert log.count("longer than the limit") >= 4
+    assert "Loading" not in log
+
+
 def test_overflow_is_never_stored(source, out, tiny, tmp_path):
     from safetensors.torch import load_file, save_file
 

@@ -177,6 +177,18 @@ def test_receipts_of_another_listing_or_recipe_do_not_count(source, tiny, tmp_pa
     assert "Parts 0 last ran on another listing or recipe" in caplog.text
 
 
+def test_a_part_run_again_does_not_undo_a_later_update(tiny, tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out.h5"
+    for n in range(2):
+        clip(source / f"{n}.wav", pitch=300 + n, video=None)
+    for part in range(2):
+        extract(source, out, Options(**tiny, part=(part, 2)))
+    clip(source / "1.wav", seconds=2, video=None)
+    extract(source, out)
+    extract(source, out, Options(part=(0, 2)))
+    assert len(Store(out)["1.wav"].audio) == 25
+
+
 def test_several_devices_on_one_node(source, clean, tiny, tmp_path):
     extract(source, tmp_path / "out.h5", Options(**tiny, device="cpu,cpu"))
     assert len(Store(tmp_path / "out.h5").shard_paths(["video"])) >= 2

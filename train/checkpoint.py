@@ -28,6 +28,7 @@ class Checkpoint:
         self._due = 0.0
 
     def keep_as_best(self) -> None:
+        self.best.clear()  # before the copy, not after it
         self.best = {name: each.clone() for name, each in self.network.state_dict().items()}
 
     def save_if_due(self) -> None:

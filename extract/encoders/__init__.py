@@ -25,6 +25,16 @@ class Encoders:
     def __init__(self, recipe: Recipe, device: str = "auto", precision: str = "auto") -> None:
         self.recipe, self._choice = recipe, (device, precision)
 
+    def adopt(self, recipe: Recipe) -> None:
+        """Follow another recipe, keeping the networks that it shares with the present one."""
+        for part in MODEL_OPTIONS:
+            if getattr(recipe, part) != getattr(self.recipe, part):
+                vars(self).pop(part, None)
+        self.recipe = recipe
+
+    def has_loaded(self, part: str) -> bool:
+        return part in vars(self)
+
     @cached_property
     def hardware(self) -> "Hardware":
         from mintood.runtime.hardware import Hardware

@@ -1,0 +1,65 @@
+"""The baselines: the same work done the obvious way, in fp32. Each returns clips a second."""
+
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import imageio_ffmpeg
+import timm
+import torch
+import transformers
+from inputs import SWIN
+from torch import nn
+
+MINTREC_PADDED = {"text": (30, 768), "video": (230, 1024), "audio": (480, 768)}
+
+
+@torch.inference_mode()
+def extraction(clips: Sequence[Path], device: torch.device) -> float:
+    """A clip at a time: decode the picture, run Swin-B, decode the sound, run WavLM."""
+    swin = timm.create_model(SWIN, num_classes=0).to(device).eval()
+    wavlm = transformers.AutoModel.from_config(transformers.WavLMConfig()).to(device).eval()
+    square = "fps=4,scale=248:248:force_original_aspect_ratio=increase,crop=224:224"
+
+    def piped(clip: Path, options: str, dtype: torch.dtype) -> torch.Tensor:
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-i", str(clip.absolute())]
+        raw = subprocess.check_output([*command, *options.split(), "pipe:"])
+        return torch.frombuffer(bytearray(raw), dtype=dtype).to(device)
+
+    ends = []
+    for clip in (clips[0], *clips):  # the first warms up
+        pixels = piped(clip, f"-vf {square} -f rawvideo -pix_fmt rgb24", torch.uint8)
+        swin(pixels.reshape(-1, 224, 224, 3).movedim(3, 1) / 255).cpu()
+        wavlm(piped(clip, "-f f32le -ar 16000 -ac 1", torch.float32)[None])[0].cpu()
+        ends.append(time.perf_counter())
+    return len(clips) / (ends[-1] - ends[0])
+
+
+def training(device: torch.device, batch: int = 16) -> float:
+    """The paper's three encoders on padded input, with no heads, losses or optimiser.
+
+    In an epoch, each clip and its mixture go forward and backward three times.
+    """
+
+    def frames(width: int, depth: int) -> nn.Module:
+        layer = nn.TransformerEncoderLayer(
+            width, 2, 4 * width, dropout=0, batch_first=True, norm_first=True
+        )
+        return nn.TransformerEncoder(layer, depth, enable_nested_tensor=False).to(device)
+
+    bert = transformers.AutoModel.from_config(transformers.BertConfig()).to(device).train()
+    networks = {
+        "text": lambda states: bert(inputs_embeds=states)[0][:, 0],
+        "video": frames(1024, 2),
+        "audio": frames(768, 1),
+    }
+    for rows in (2 * batch if device.type == "cuda" else 2, 2 * batch):  # the first warms up
+        started = time.perf_counter()
+        inputs = {
+            name: torch.randn(rows, *shape, device=device) for name, shape in MINTREC_PADDED.items()
+        }
+        loss = torch.stack([networks[name](inputs[name]).mean() for name in inputs]).sum()
+        loss.backward()
+        loss.item()
+    return batch / (3 * (time.perf_counter() - started))
