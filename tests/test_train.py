@@ -274,3 +274,14 @@ def test_a_config_file_and_the_options_that_override_it(colours, tmp_path):
     settings = json.loads((tmp_path / "study/sum-seed3/config.json").read_text())["settings"]
     assert (settings["fusion"], settings["epochs"], settings["seed"]) == ("add", 1, 3)
     assert "Did you mean" in command("train", colours.path, "--set=alhpa=1", status=2).stderr
+
+
+def test_a_text_method_under_a_paper_preset_tests_clips_with_no_words(tmp_path, text_model):
+    clips = [
+        each | {"transcript": ""} if each["label"] == "UNK" else each for each in colour_clips()
+    ]
+    store = feature_store(tmp_path / "a.h5", clips, text_model)
+    result = train(store, tmp_path / "model", method="text", preset="paper-iemocap", epochs=1)
+    assert result.metrics["clips"]["test_ood"] == 8
+    rows = rows_of((result.folder / "predictions.csv").read_text())
+    assert {row["threshold"] for row in rows} == {rows[0]["threshold"]}

@@ -5,6 +5,8 @@ import numpy as np
 from mintood.runtime.hardware import send
 from mintood.train.sequences import Inputs, Sequences
 
+MOST_DRAWS = 100
+
 
 def draw_weights(
     labels: np.ndarray, count: int, alpha: float, rng: np.random.Generator
@@ -16,11 +18,13 @@ def draw_weights(
     clips = len(labels)
     weights = np.zeros((count if len(set(labels.tolist())) > 1 else 0, clips))
     for row in weights:
-        size = min(rng.integers(2, 4), clips)
-        sources = rng.permutation(clips)[:size]
-        if (labels[sources] == labels[sources[0]]).all():
+        for _ in range(MOST_DRAWS):
+            sources = rng.permutation(clips)[: rng.integers(2, 4)]
+            if (labels[sources] != labels[sources[0]]).any():
+                break
+        else:
             sources[-1] = rng.choice(np.flatnonzero(labels != labels[sources[0]]))
-        row[sources] = rng.dirichlet(np.full(size, alpha))
+        row[sources] = rng.dirichlet(np.full(len(sources), alpha))
     return weights
 
 

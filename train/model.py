@@ -149,6 +149,7 @@ class Model:
         if not np.isfinite(outputs.logits).all():
             raise MintoodError("The model's output is not finite. Try --precision fp32.")
         present = presence(store, self.modalities, rows)
+        present[~present.any(1), 0] = True  # an empty text, encoded all the same
         return outputs, judge(outputs, present, self.calibrations, scorer, accept)
 
     def predictions(

@@ -38,7 +38,8 @@ class Task:
         modalities = _modalities(store, settings)
         names = store.column("label")
         labelled = np.array([name is not None for name in names], bool)
-        usable = labelled & has_any(store, modalities)
+        always = settings.empty_text == "encoded" and "text" in modalities
+        usable = labelled & (has_any(store, modalities) | always)
         if not labelled.any():
             raise MintoodError(
                 f"{store.path} has no labels. Extract it from label folders or from a table with a "

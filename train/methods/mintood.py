@@ -224,6 +224,7 @@ class MIntOOD(Method):
 class TextOnly(MIntOOD):
     """MIntOOD (T)."""
 
+    presets = {name: {**each, "empty_text": "encoded"} for name, each in MIntOOD.presets.items()}  # noqa: RUF012
     reads = needs = ("text",)
 
 

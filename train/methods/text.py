@@ -9,7 +9,7 @@ from mintood.train.settings import Settings, paper
 
 
 class Text(Method):
-    presets = paper(rate=[2e-5, 1e-5, 2e-5])
+    presets = paper(rate=[2e-5, 1e-5, 2e-5], empty_text="encoded")
     reads = needs = ("text",)
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
