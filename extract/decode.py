@@ -91,6 +91,11 @@ def decode(
         raise ClipError(f"the file is cut short or damaged ({complaint}): copy it again")
     if status:
         raise ClipError(f"ffmpeg cannot decode it: {complaint}")
+    if request.start and request.start >= (said.declared_seconds or math.inf):
+        raise ClipError(
+            f"it starts at {request.start:g} s, and the file ends at {said.declared_seconds:g} s: "
+            "give times in seconds, or ignore them with --column start= --column end="
+        )
     if _is_half_a_riff(request.path):
         raise ClipError("the file is cut short (its header promises more): copy it again")
     if said.erred:

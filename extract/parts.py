@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -56,9 +57,23 @@ class Receipts:
         self.job, self.count, self.recipe = digest.hexdigest()[:16], count, recipe
         self.folder = shard_folder(out) / "receipts"
 
-    def write(self, part: int, outcome: Outcome, shards: Sequence[str]) -> None:
-        receipt = {"job": self.job, "recipe": self.recipe.to_json(), "shards": list(shards)}
-        write_atomically(self._path(part), json.dumps(receipt | outcome._asdict()))
+    @property
+    def published(self) -> Path:
+        """Exists while the index is this job's."""
+        return self.folder / f"{self.job}-published-by-{self.count}.json"
+
+    def write(self, part: int, outcome: Outcome, shards: Sequence[str], listed_ns: int) -> None:
+        path = self._path(part)
+        is_rivals = path.exists() and path.stat().st_mtime_ns > listed_ns
+        if is_rivals and listed_ns < json.loads(path.read_bytes())["listed_ns"] < time.time_ns():
+            return  # a later attempt at this part has overtaken this one
+        receipt = {
+            "job": self.job,
+            "listed_ns": listed_ns,
+            "recipe": self.recipe.to_json(),
+            "shards": list(shards),
+        }
+        write_atomically(path, json.dumps(receipt | outcome._asdict()))
 
     def collect(self) -> Outcome | None:
         """Every part's outcome, or None while some are missing."""

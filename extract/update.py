@@ -7,53 +7,59 @@ from math import inf
 
 import numpy as np
 
+from mintood.extract.plan import Plan
 from mintood.extract.share import Outcome, media_parts
-from mintood.extract.sources import Row
 from mintood.runtime.errors import MintoodError, some
 from mintood.store.index import Index, Record
 from mintood.store.publish import build_index
-from mintood.store.recipe import MODALITIES, Recipe
+from mintood.store.recipe import Recipe
 from mintood.store.shards import Shards
 
 log = logging.getLogger(__name__)
 
 
 def next_index(
-    rows: Sequence[Row],
-    outcome: Outcome,
-    recipe: Recipe,
-    source: dict[str, object],
-    old: Index | None,
-    shards: Shards,
+    plan: Plan, outcome: Outcome, old: Index | None, shards: Shards, prune: bool
 ) -> Index:
-    """Records come in the source's order, however the work was shared. No `old` means pruning."""
-    order = {row.id: at for at, row in enumerate(rows)}
-    records = [record for _, record in sorted(outcome.records, key=lambda pair: order[pair[0]])]
-    _check_on_disk(records, recipe, shards)
-    failures = sorted(outcome.failures, key=lambda failure: (order.get(failure.id, -1), failure.id))
-    if old is None:
-        return build_index(shards, recipe, records, failures, source)
-
-    before = {record.id: record for record in old.records()}
-    records = [_completed(record, before.get(record.id)) for record in records]
-    kept = _departed(before, records)
+    """Records come in the source's order, however the work was shared."""
+    order = {row.id: at for at, row in enumerate(plan.rows)}
+    order |= {record.id: order[origin] for origin, record in outcome.records}
+    records = [record for _, record in outcome.records]
+    _check_on_disk(records, plan.recipe, shards)
+    before = {record.id: record for record in old.records()} if old else {}
+    # With no media in sight at all, the likelier story is an empty mount.
+    if not (prune and any(record.content for record in records)):
+        records = [_completed(record, before.get(record.id)) for record in records]
+    kept = [] if prune else _departed(before, records)
+    if old and not prune and old.source.get("name") != plan.source.get("name"):
+        _check_same_clips(before, records)
     if kept:
         log.warning(
-            "Kept %s clips that the source no longer gives: %s. --prune lets them go.",
-            f"{len(kept):,}",
-            some([record.id for record in kept]),
+            "Kept %s clips as they were, which now fail or have left the source: %s. --prune lets "
+            "them go.",
+            *(f"{len(kept):,}", some([record.id for record in kept])),
         )
-    # A clip that is listed but fails now stays in its place, under its row's present label.
-    listed = {row.id: row for row in rows}
-    for record in kept:
-        if row := listed.get(record.id):
-            record = record._replace(label=row.label, split=row.split, columns=row.columns)
-        records.append(record)
-    origins = {record.id: origin for origin, record in outcome.records}
-    records.sort(key=lambda record: order.get(origins.get(record.id, record.id), len(order)))
-    index = build_index(shards, recipe, records, failures, source)
-    _check_nothing_lost(old, index, {record.id for record in kept})
+    records = sorted(records + kept, key=lambda record: order.get(record.id, len(plan.rows)))
+    failures = sorted(outcome.failures, key=lambda failure: (order.get(failure.id, -1), failure.id))
+    index = build_index(shards, plan.recipe, records, failures, plan.source)
+    if old and not prune:
+        _check_nothing_lost(old, index, {record.id for record in kept})
     return index
+
+
+def _check_same_clips(before: dict[str, Record], records: Sequence[Record]) -> None:
+    """Another source may use the same ids, such as 001.mp4, for other clips."""
+    pairs = [(before[new.id], new) for new in records if new.id in before]
+    others = [
+        new.id
+        for old, new in pairs
+        if (old.content or old.transcript) != ((old.content and new.content) or new.transcript)
+    ]
+    if 2 * len(others) > len(pairs):
+        raise MintoodError(
+            f"The store came from another source, where {some(others)} were other clips. Give "
+            "these ids of their own, use another store, or replace the old clips with --prune."
+        )
 
 
 def _check_on_disk(records: Sequence[Record], recipe: Recipe, shards: Shards) -> None:
@@ -92,11 +98,11 @@ def _departed(before: dict[str, Record], records: Sequence[Record]) -> list[Reco
     for record in records:
         if record.id not in before:
             spans[record.content].append((record.start or 0, record.end or inf))
-            sentences.add(record.transcript)
+            sentences.add((record.transcript, record.label))
 
     def lives_on(old: Record) -> bool:
         if old.content is None:
-            return old.transcript in sentences
+            return (old.transcript, old.label) in sentences
         return any(
             start < (old.end or inf) and (old.start or 0) < end for start, end in spans[old.content]
         )
@@ -109,7 +115,7 @@ def _check_nothing_lost(old: Index, new: Index, kept: set[str]) -> None:
     """A clip whose source is away cannot be redone under a new recipe, or for a lost shard."""
     rows = {id: row for row, id in enumerate(new.table["id"])}
     moved_to = np.array([rows.get(id, -1) for id in old.table["id"]], int)
-    for modality in MODALITIES:
+    for modality in new.recipe.modalities:
         basis = "transcript" if modality == "text" else "content"
         had = (old.places[modality]["steps"] > 0) & (moved_to >= 0)
         suspects = np.flatnonzero(had & (new.places[modality]["steps"][moved_to] == 0))

@@ -1,10 +1,13 @@
 """Files that are whole or absent."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from filelock import FileLock
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.signals import deferred_stop
@@ -37,6 +40,20 @@ def atomic_path(target: Path) -> Iterator[Path]:
 def write_atomically(target: Path, content: bytes | memoryview | str) -> None:
     with atomic_path(target) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Make a folder, and wait until no other job holds it. A killed job holds nothing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock"))
+        except OSError as error:
+            # Some NFS mounts have no locks. Writes are atomic even so.
+            if error.errno != errno.ENOLCK:
+                raise
+        yield
 
 
 def _sync(path: Path) -> None:

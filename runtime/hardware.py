@@ -1,7 +1,8 @@
 """The device and precision that a job runs on."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -43,6 +44,19 @@ class Hardware:
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    @contextmanager
+    def memory_guard(self, remedy: str = "use smaller models") -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise MintoodError(
+                f"{self} is out of memory. Free it, choose another with --device, or {remedy}."
+            ) from error
+
+    def place(self, network: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
+        with self.memory_guard():
+            network.to(self.device, dtype)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)

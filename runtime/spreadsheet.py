@@ -1,20 +1,21 @@
 """CSV in which users' text stays text."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
+from types import SimpleNamespace
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*\Z)")  # a label such as -1 is harmless
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A string that a spreadsheet would run as a formula gains a leading apostrophe."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, header))
-    writer.writerows(map(_cell, row) for row in rows)
-    return text.getvalue()
+    lines: list[str] = []
+    # The writer quotes a carriage return only if it is in the line ending, as it is by default.
+    writer = csv.writer(SimpleNamespace(write=lines.append))
+    writer.writerows(map(_cell, row) for row in chain([header], rows))
+    return "".join(f"{line[:-2]}\n" for line in lines)
 
 
 def _cell(value: object) -> object:

@@ -116,9 +116,10 @@ def _download(weights: Weights, option: str) -> Path:
     only some of its files. After that, or if the hub is out of reach, the cache serves.
     """
     import huggingface_hub as hub
+    from huggingface_hub.constants import HF_ASSETS_CACHE
 
     name, revision, cached = weights.name, weights.revision or None, None
-    fetched = Path(hub.constants.HF_ASSETS_CACHE) / "mintood"
+    fetched = Path(HF_ASSETS_CACHE) / "mintood"
     try:
         config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(config, str) and _is_whole(Path(config).parent):

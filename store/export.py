@@ -11,7 +11,7 @@ from mintood.store.reader import Store
 
 
 def export(store: Store, out: Path) -> None:
-    """Write an `.npz` with each clip's id, label, split, transcript and mean over time.
+    """Write an `.npz` with each clip's id, label, split and mean over time.
 
     Where a clip lacks a modality, its row is NaN and `has_MODALITY` is false.
     """
@@ -19,7 +19,7 @@ def export(store: Store, out: Path) -> None:
         raise UsageError(f"{out} must end in .npz: features are exported as NumPy arrays.")
     arrays = {
         name: np.array([cell or "" for cell in store.column(name)])
-        for name in ("id", "label", "split", "transcript")
+        for name in ("id", "label", "split")
     }
     for modality in store.modalities:
         arrays[f"has_{modality}"] = store.steps(modality) > 0

@@ -1,26 +1,22 @@
 """Turning records and shards into a store that readers can see."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.files import write_atomically
+from mintood.runtime.files import lock_folder, write_atomically
 from mintood.store.index import PLACE, Failure, Index, Record, Stamp, read_stamp
 from mintood.store.recipe import Recipe
 from mintood.store.shards import FEATURE_KINDS, Shards, shard_folder
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> AbstractContextManager[None]:
     """Held by whoever replaces the index or deletes shards. Readers need no lock."""
-    shard_folder(path).mkdir(parents=True, exist_ok=True)
-    with FileLock(shard_folder(path) / ".lock"):
-        yield
+    return lock_folder(shard_folder(path))
 
 
 def feature_key(recipe: Recipe, kind: str, record: Record) -> bytes | None:
@@ -48,8 +44,10 @@ def build_index(
         places[kind] = np.full(len(records), np.array((-1, 0, 0, 0), PLACE))
         for row, record in enumerate(records):
             place = found.get(feature_key(recipe, kind, record) or b"")
-            if place and place.steps:
-                places[kind][row] = numbers.setdefault(place.shard, len(numbers)), *place[1:]
+            if place:  # with no steps, its shard is still wanted: it says that the track is absent
+                number = numbers.setdefault(place.shard, len(numbers))
+                if place.steps:
+                    places[kind][row] = number, *place[1:]
     table = {name: [record[at] for record in records] for at, name in enumerate(Record._fields)}
     return Index(recipe, table, places, list(numbers), list(failed), source or {})
 
@@ -65,6 +63,9 @@ def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> boo
     if current and current.digest == stamp.digest:
         return False
     if current and current != seen and current.listed_ns > listed_ns:
+        newer = Index.read(path)
+        if (newer.recipe.identities, newer.table) == (index.recipe.identities, index.table):
+            return False  # the same job, started twice
         raise MintoodError(
             f"A newer job has published {path} meanwhile, and its index stays. This job's "
             "features are kept: run it again if its source is the one that you want."

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from processes import finish, in_namespaces, start
-from synthetic import feature_store, program
+from synthetic import colour_clips, feature_store, program
 
 from mintood.train.methods import METHODS, find_method
 from mintood.train.run import Run
@@ -77,9 +77,9 @@ def test_once_the_models_are_fetched_no_network_is_needed(session, tmp_path):
     assert "\nthanks.mp4,," in done.stdout
 
 
-def test_the_papers_study_names_every_method_and_can_start(colours, tmp_path):
+def test_the_papers_study_names_every_method_and_can_start(colours, text_model, tmp_path):
     study = tomllib.loads((ROOT / "examples/paper-study.toml").read_text())
-    outliers = feature_store(tmp_path / "a.h5", [{"audio": colours["clip0"].audio, "id": "other"}])
+    outliers = feature_store(tmp_path / "a.h5", [colour_clips()[0] | {"id": "other"}], text_model)
     runs = [
         Run(
             colours,

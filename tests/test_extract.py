@@ -314,3 +314,73 @@ def test_help_loads_nothing_heavy(name):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"numpy", "torch", "h5py", "rich"}
+
+
+def test_a_renamed_source_keeps_its_columns_and_a_copy_reads_its_own_media(
+    redo, source, out, tmp_path
+):
+    redo(columns={"label": "speaker"})
+    source = source.rename(tmp_path / "renamed")
+    redo(source)
+    assert Store(out)["clips/1.mp4"].label == "s1"
+
+    media = tmp_path / "media"
+    media.mkdir()
+    (source / "clips").rename(media / "clips")
+    redo(source, media_root=media)
+    for name in ("renamed", "media", "out.shards"):
+        shutil.copytree(tmp_path / name, tmp_path / "copy" / name)
+    copy = shutil.copy(out, tmp_path / "copy")
+    clip(tmp_path / "copy/media/clips/0.mp4", seconds=2)
+    redo(tmp_path / "copy/renamed", copy)
+    assert len(Store(copy)["clips/0.mp4"].video) == 8
+    shutil.rmtree(media)
+    with pytest.raises(MintoodError, match="The store remembers .*--media-root"):
+        redo(source)
+
+
+def test_another_source_with_the_same_ids_is_refused(redo, tmp_path, out):
+    clip(tmp_path / "second/clips/0.mp4", pitch=999)
+    with pytest.raises(MintoodError, match="another source.*--prune"):
+        redo(tmp_path / "second")
+    assert Store(out)["clips/0.mp4"].label == "a"
+
+
+def test_a_clip_that_now_fails_stays_as_it_was_even_under_prune(redo, source, out):
+    (source / "clips/0.mp4").write_text("broken")
+    table(source / "metadata.csv", [ROWS[0] | {"text": "white", "label": "z"}, *ROWS[1:]])
+    with pytest.raises(MintoodError, match="1 of 4 clips failed"):
+        redo(prune=True)
+    kept = Store(out)["clips/0.mp4"]
+    assert (kept.label, kept.transcript, len(kept.video)) == ("a", "red", 4)
+    redo(prune=True, max_failed=1)
+    assert "clips/0.mp4" not in Store(out)
+
+
+def test_other_tables_beside_label_folders_are_passed_over(tmp_path, out, tiny):
+    clip(tmp_path / "in/greet/a.wav", video=None)
+    table(tmp_path / "in/model/splits.csv", [{"id": "greet/a.wav", "split": "train"}])
+    (tmp_path / "in/model/model.safetensors").touch()
+    for _ in range(2):
+        extract(tmp_path / "in", out, Options(**tiny))
+        assert Store(out)["greet/a.wav"].label == "greet"
+        table(tmp_path / "in/speakers.csv", [{"speaker": "s1", "age": 30}])
+
+
+def test_spans_under_unusual_headings_or_past_the_end(source, out, tiny):
+    rows = [
+        {"id": n, "file": "clips/0.mp4", "text": text, "t0": n * 5, "t1": n * 5 + 1}
+        for n, text in enumerate(["red", "go"])
+    ]
+    table(source / "metadata.csv", rows)
+    with pytest.raises(MintoodError, match="t0, t1 with --column start="):
+        extract(source, out, Options(**tiny))
+    with pytest.raises(MintoodError, match="1: it starts at 5 s, and the file ends at 1"):
+        extract(source, out, Options(**tiny, columns={"start": "t0", "end": "t1"}))
+
+
+def test_a_table_with_no_text_column_takes_the_transcripts_beside_the_clips(source, out, tiny):
+    table(source / "metadata.csv", [{"file": "clips/0.mp4", "label": "a"}])
+    (source / "clips/0.txt").write_text("go now")
+    extract(source, out, Options(**tiny))
+    assert Store(out)["clips/0.mp4"].transcript == "go now"

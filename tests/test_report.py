@@ -3,6 +3,7 @@
 import base64
 import csv
 import html
+import io
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from xml.etree import ElementTree
 import pytest
 from synthetic import colour_clips, feature_store
 
+from mintood.runtime.spreadsheet import to_csv
 from mintood.train import compare, train
 
 LABELS = {"red": "<img src=x onerror=alert(1)>", "green": "$\\frac{a$ 你好", "blue": "=1+1"}
@@ -99,3 +101,8 @@ def test_a_comparison_without_ood_rows_says_how_to_get_some(tmp_path):
     for text in (page["text"], *((folder / link).read_text() for link in links)):
         assert "No test clip is unknown" in text
         assert "--hold-out LABEL" in text
+
+
+def test_a_carriage_return_starts_no_row():
+    text = to_csv(["id", "label"], [["a\r=1+1", "-1"]])
+    assert list(csv.reader(io.StringIO(text, newline=""))) == [["id", "label"], ["a\r=1+1", "-1"]]

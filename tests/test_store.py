@@ -15,7 +15,7 @@ from synthetic import command, feature_store
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 from mintood.store.index import read_stamp
-from mintood.store.publish import publish
+from mintood.store.publish import build_index, publish
 from mintood.store.shards import Shards
 from mintood.store.upkeep import collect_garbage, verify
 
@@ -69,6 +69,9 @@ def test_plain_h5py_reads_it_as_the_docs_say(store):
 def test_the_first_released_format_still_opens():
     store = Store(Path(__file__).parent / "released/1/store.h5")
     verify(store)
+    # Today's keys still find its features, so extracting again redoes nothing.
+    found = build_index(Shards(store.path), store.recipe, list(store.index.records()))
+    assert all(places["steps"].all() for places in found.places.values())
     clip = store["red/0.mp4"]
     assert (len(store), clip.label, clip.transcript) == (12, "red", "red please")
     assert clip.tokens.tolist() == [2, 5, 9, 3]

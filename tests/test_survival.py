@@ -15,7 +15,7 @@ from imageio_ffmpeg import get_ffmpeg_exe
 from processes import finish, in_namespaces, start
 from synthetic import WORDS, assert_same_store, clip, program, snapshot, table
 
-from mintood.extract import Options, extract
+from mintood.extract import Options, extract, job
 from mintood.store import Store
 from mintood.store.shards import Shards, verify_shard
 
@@ -61,7 +61,7 @@ def test_fifty_kills_at_random_moments(source, clean, tiny, tiny_flags, tmp_path
         for ours, theirs in zip(seen_features, features, strict=False):
             np.testing.assert_allclose(ours, theirs, atol=5e-3)
 
-    def job():
+    def launch():
         return start("extract", source, work / "out.h5", *tiny_flags, constants=SAVE_OFTEN)
 
     def afresh():
@@ -72,13 +72,13 @@ def test_fifty_kills_at_random_moments(source, clean, tiny, tiny_flags, tmp_path
         shutil.copytree(old, work)
 
     shutil.copytree(old, work)
-    process = job()
+    process = launch()
     started = time.monotonic()
     assert finish(process) == 0
     whole_job, rng, kills = time.monotonic() - started, random.Random(0), []
     afresh()
     while len(kills) < 50:
-        process, how = job(), rng.choice([signal.SIGKILL, signal.SIGTERM])
+        process, how = launch(), rng.choice([signal.SIGKILL, signal.SIGTERM])
         deadline = time.monotonic() + rng.uniform(0, whole_job)
         while time.monotonic() < deadline and process.is_alive():
             check_what_a_reader_sees()
@@ -92,7 +92,7 @@ def test_fifty_kills_at_random_moments(source, clean, tiny, tiny_flags, tmp_path
         else:
             assert status in ((-9,) if how == signal.SIGKILL else (143, -15))
             kills.append(status)
-    assert finish(job()) == 0
+    assert finish(launch()) == 0
     afresh()
     assert {-9, 143} <= set(kills)
 
@@ -122,7 +122,7 @@ def test_the_same_job_started_twice(source, clean, tiny_flags, tmp_path):
         start("extract", source, tmp_path / "out.h5", *tiny_flags, constants=SAVE_OFTEN)
         for _ in range(2)
     ]
-    assert [finish(job) for job in jobs] == [0, 0]
+    assert [finish(each) for each in jobs] == [0, 0]
     assert_same_store(tmp_path / "out.h5", clean)
 
 
@@ -161,7 +161,7 @@ def test_parts_at_once_and_more_parts_than_clips(source, clean, tiny, tiny_flags
         start("extract", source, tmp_path / "out.h5", *tiny_flags, f"--part={n}/3")
         for n in range(3)
     ]
-    assert [finish(job) for job in jobs] == [0, 0, 0]
+    assert [finish(each) for each in jobs] == [0, 0, 0]
     assert_same_store(tmp_path / "out.h5", clean)
     for part in range(5):
         extract(source / ".first.csv", tmp_path / "few.h5", Options(**tiny, part=(part, 5)))
@@ -187,6 +187,27 @@ def test_a_part_run_again_does_not_undo_a_later_update(tiny, tmp_path):
     extract(source, out)
     extract(source, out, Options(part=(0, 2)))
     assert len(Store(out)["1.wav"].audio) == 25
+
+
+def test_mending_files_and_running_every_part_again(tiny, tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out.h5"
+    clip(source / "2.wav", video=None)
+    for n in range(2):
+        (source / f"{n}.wav").write_text(f"broken {n}")
+    for part in range(2):
+        extract(source, out, Options(**tiny, part=(part, 2), max_failed=2))
+    for n in range(2):
+        clip(source / f"{n}.wav", pitch=300 + n, video=None)
+    with pytest.MonkeyPatch.context() as patch:  # part 1 starts later than part 0, and ends first
+
+        def overtaken(*arguments):
+            patch.undo()
+            extract(source, out, Options(part=(1, 2)))
+            return job.do_share(*arguments)
+
+        patch.setattr(job, "do_share", overtaken)
+        extract(source, out, Options(part=(0, 2)))
+    assert (len(Store(out)), Store(out).failed) == (3, [])
 
 
 def test_several_devices_on_one_node(source, clean, tiny, tmp_path):

@@ -144,3 +144,21 @@ def test_presets_yield_to_settings():
         {"preset": "paper-meld", "tau": "3", "patience": "none"}
     )
     assert (settings.rate, settings.alpha, settings.tau, settings.patience) == (4e-6, 0.7, 3, None)
+
+
+@pytest.mark.parametrize("salt", range(10))
+def test_shares_count_clips_not_groups(salt):
+    keys = [
+        f"{salt} {group}" for group, size in enumerate([280] * 6 + [3] * 100) for _ in range(size)
+    ]
+    counts = Counter(made(["a"] * len(keys), keys=keys))
+    assert 0.05 < counts["dev"] / len(keys) <= 0.21
+    assert 0.05 < counts["test"] / len(keys) <= 0.21
+
+
+def test_a_modality_that_no_training_clip_has(task):
+    clips = [
+        {"label": label, "split": split} for label in "ab" for split in ("train", "dev", "test")
+    ]
+    with pytest.raises(MintoodError, match="No training clip .* has video"):
+        task([*clips[:-1], clips[-1] | {"video": np.ones((1, 2))}])

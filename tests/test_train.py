@@ -245,6 +245,9 @@ def test_a_comparison_in_parts(colours, tmp_path):
         comparison = compare(colours, variants, tmp_path, part=(part, 3), **settings)
     assert (comparison.unfinished, first.stat().st_mtime_ns) == (0, before)
 
+    with pytest.raises(MintoodError, match="other runs"):
+        compare(colours, ["text"], tmp_path)
+
     aurocs = [each.metrics["test"]["auroc"] for each in comparison.results["No contrast"]]
     full, ablated = rows_of((tmp_path / "summary.csv").read_text())
     assert (full["name"], full["runs"]) == ("'=Full & $5_", "2")
@@ -285,3 +288,25 @@ def test_a_text_method_under_a_paper_preset_tests_clips_with_no_words(tmp_path, 
     assert result.metrics["clips"]["test_ood"] == 8
     rows = rows_of((result.folder / "predictions.csv").read_text())
     assert {row["threshold"] for row in rows} == {rows[0]["threshold"]}
+
+
+def test_a_missing_modality_alone_does_not_move_the_detection_metrics(tmp_path, text_model):
+    """The "unknown" clips are known ones that have lost their video and audio."""
+    clips = colour_clips((24, 30, 30), unknown=0)
+    for each in [each for each in clips if each["split"] == "test"][::2]:
+        each.update(label="UNK", video=None, audio=None)
+    result = train(feature_store(tmp_path / "a.h5", clips, text_model), tmp_path / "model", **QUICK)
+    assert all(30 < found["auroc"] < 70 for found in result.metrics["scorers"].values())
+
+
+def test_the_paper_fits_one_set_of_scores_for_all_clips(trained, colours, tmp_path):
+    paper = train(colours, tmp_path, preset="paper-mintrec", epochs=1, frame_width=8)
+    for result, is_shared in ((paper, True), (trained, False)):
+        saved = load_file(result.folder / "model.safetensors")
+        assert torch.equal(saved["audio.centres"], saved["text+video+audio.centres"]) == is_shared
+
+
+def test_a_failed_start_leaves_the_folder_free_for_its_remedy(colours, tmp_path):
+    with pytest.raises(MintoodError, match="not finite"):
+        train(colours, tmp_path, **QUICK | {"head_rate": 1e30})
+    assert train(colours, tmp_path, **QUICK).metrics["test"]["accuracy"] == 100

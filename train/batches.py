@@ -13,8 +13,6 @@ from mintood.store import Store
 from mintood.train.sequences import Inputs, Sequences
 from mintood.train.settings import Settings
 
-EVALUATION_BATCH = 64
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -71,7 +69,8 @@ class Reader:
     def by_length(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
         """Batches of similar lengths, each beside its clips' positions in `rows`."""
         order = np.argsort(sum(self.store.steps(name)[rows] for name in self.widths), kind="stable")
-        groups = [order[at : at + EVALUATION_BATCH] for at in range(0, len(rows), EVALUATION_BATCH)]
+        size = 2 * self.settings.batch_size  # no larger than a training batch with its mixtures
+        groups = [order[at : at + size] for at in range(0, len(rows), size)]
         return zip(groups, self._ahead([rows[group] for group in groups]), strict=True)
 
     def read(self, rows: np.ndarray) -> Batch:

@@ -1,6 +1,5 @@
 """Fitting scores on train and thresholds on dev, for each set of modalities a clip may have."""
 
-import logging
 import math
 from dataclasses import dataclass, fields
 from itertools import combinations
@@ -11,15 +10,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from mintood.runtime.hardware import Hardware
-from mintood.store import Store
 from mintood.train.batches import Reader
 from mintood.train.inference import Case, Outputs, infer
 from mintood.train.method import Method
 from mintood.train.networks.heads import CosineHead
 from mintood.train.scores import LastLayer, Scores
-from mintood.train.task import Task
-
-log = logging.getLogger(__name__)
+from mintood.train.task import Task, presence
 
 MOST_CLIPS = 20_000
 """About as many clips are fitted on, at most. More would cost memory and change little."""
@@ -43,6 +39,13 @@ class Calibration:
         rank = math.floor((len(ranked) + 1) * (1 - accept) + 1e-9)
         return -math.inf if accept == 1 else float(ranked[min(max(rank, 1), len(ranked)) - 1])
 
+    def standing(self, scorer: str, scores: np.ndarray) -> np.ndarray:
+        """Where scores stand among the dev clips', from 0 to 1: a scale that all cases share."""
+        ranked = self.dev[scorer]
+        inside = np.interp(scores, ranked, np.linspace(0, 1, len(ranked)))
+        # Past either end the order is kept, so that no ties arise.
+        return inside + (scores - scores.clip(ranked[0], ranked[-1])) / (np.ptp(ranked) or 1)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         fitted = {field.name: getattr(self.scores, field.name) for field in fields(Scores)}
         dev = {f"dev_{name}": scores for name, scores in self.dev.items()}
@@ -61,11 +64,6 @@ def all_cases(modalities: Case) -> list[Case]:
     ]
 
 
-def presence(store: Store, case: Case, rows: np.ndarray) -> np.ndarray:
-    """(clips, modalities of the case)."""
-    return np.stack([store.steps(name)[rows] > 0 for name in case], 1)
-
-
 def calibrate(
     network: Method, reader: Reader, task: Task, hardware: Hardware
 ) -> dict[Case, Calibration]:
@@ -75,10 +73,17 @@ def calibrate(
     if not isinstance(head, CosineHead):
         last_layer = LastLayer(head.weight.numpy(force=True), head.bias.numpy(force=True))
     train, dev = _sample(task.train, task.targets), _sample(task.dev, task.targets)
-    on_train, on_dev = (infer(network, reader, rows, hardware, cases) for rows in (train, dev))
+    on_train = infer(network, reader, train, hardware, cases if settings.scores_by_case else ())
+    on_dev = infer(network, reader, dev, hardware, cases)
+
+    def fitted(seen: Outputs, targets: np.ndarray) -> Scores:
+        unit, shrinkage = settings.unit_features, settings.shrinkage
+        return Scores.fit(seen.features, seen.logits, targets, last_layer, unit, shrinkage)
+
+    shared = None if settings.scores_by_case else fitted(on_train[0], task.targets[train])
     calibrations: dict[Case, Calibration] = {}
-    for case, seen, unseen in zip(cases, on_train, on_dev, strict=True):
-        counts = [presence(task.store, case, rows).sum(1) for rows in (train, dev)]
+    for at, case in enumerate(cases):
+        counts = [presence(task.store, case, settings)[rows].sum(1) for rows in (train, dev)]
         fit, check = (count == len(case) for count in counts)
         covers = len(np.unique(task.targets[train[fit]])) == len(task.labels)
         if not covers or check.sum() < min(ENOUGH_DEV_CLIPS, len(dev)):
@@ -86,27 +91,13 @@ def calibrate(
         if fit.sum() < 2 or not check.any():
             calibrations[case] = calibrations[cases[0]]
             continue
-        seen, unseen = seen.take(fit), unseen.take(check)
-        scores = Scores.fit(
-            seen.features,
-            seen.logits,
-            task.targets[train[fit]],
-            last_layer,
-            settings.unit_features,
-            settings.shrinkage,
-        )
+        scores = shared or fitted(on_train[at].take(fit), task.targets[train[fit]])
+        unseen = on_dev[at].take(check)
         ranked = {
             name: np.sort(each) for name, each in scores(unseen.features, unseen.logits).items()
         }
         calibrations[case] = Calibration(
             scores, ranked, _temperature(unseen, task.targets[dev[check]])
-        )
-    if (len(dev) + 1) * (1 - settings.accept) < 1 and settings.accept < 1:
-        log.warning(
-            "With %d dev clips the threshold accepts about %.0f%% of known clips, not %.0f%%.",
-            len(dev),
-            100 * len(dev) / (len(dev) + 1),
-            100 * settings.accept,
         )
     return calibrations
 

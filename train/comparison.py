@@ -5,16 +5,15 @@ import json
 import logging
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.runtime.files import write_atomically
+from mintood.runtime.files import lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train.report.pages import write_comparison_report
@@ -55,7 +54,11 @@ def compare(
     """
     store = store if isinstance(store, Store) else Store(store)
     if not isinstance(variants, Mapping):
-        variants = {Path(method).stem: {"method": method} for method in variants}
+        stems = Counter(Path(method).stem for method in set(variants))
+        variants = {
+            each if stems[Path(each).stem] > 1 else Path(each).stem: {"method": each}
+            for each in variants
+        }
     if len({_slug(name) for name in variants}) < len(variants):
         raise UsageError("Two variants' names differ only in case or punctuation. Rename one.")
     runs = {}
@@ -67,13 +70,11 @@ def compare(
         " ".join(sorted(run.digest for run in runs.values())).encode()
     ).hexdigest()
     folder = Path(out) if out else Path("runs") / f"{store.path.stem}-comparison-{digest[:8]}"
-    if (folder.is_file() or any(folder.glob("[!.]*"))) and not (folder / MARKER).exists():
-        raise MintoodError(
-            f"{folder} holds other files, and is left as it is. Choose another --out."
-        )
-    for (_, subfolder), run in runs.items():
-        run.finished(folder / subfolder)  # refuses another run's folder before any work
-    write_atomically(folder / MARKER, json.dumps({"runs": [name for _, name in runs]}, indent=2))
+    _claim(folder, {subfolder: run for (_, subfolder), run in runs.items()})
+    if len({(run.settings.seed, run.task.test.tobytes()) for run in runs.values()}) > len(
+        set(seeds)
+    ):
+        log.warning("The variants are tested on different clips: see test_clips in summary.csv.")
 
     index, count = part or (0, 1)
     share, hardware = list(runs.items())[index::count], Hardware.choose(device, precision)
@@ -82,14 +83,18 @@ def compare(
         run.carry_out(folder / subfolder, hardware, text_model)
 
     # Under the lock, the last part to look is the last to write.
-    with FileLock(folder / ".lock"):
+    with lock_folder(folder):
         results: dict[str, list[Result]] = {}
         for (name, subfolder), run in runs.items():
             if result := run.finished(folder / subfolder):
                 results.setdefault(name, []).append(result)
         results = {name: results[name] for name in variants if name in results}
         tests = {
-            name: {each.folder.name: each.metrics["test"] for each in finished}
+            name: {
+                each.folder.name: each.metrics["test"]
+                | {"test_clips": each.metrics["clips"]["test"]}
+                for each in finished
+            }
             for name, finished in results.items()
         }
         rows = [summarise(name, list(each.values())) for name, each in tests.items()]
@@ -97,6 +102,23 @@ def compare(
         write_summary(rows, folder)
         write_comparison_report(folder, store.path.name, rows, tests, unfinished)
     return Comparison(folder, results, rows, unfinished)
+
+
+def _claim(folder: Path, runs: Mapping[str, Run]) -> None:
+    """Refuse, before any work, a folder that holds more than part of this comparison."""
+    marker, digests = folder / MARKER, {name: run.digest for name, run in runs.items()}
+    if marker.exists():
+        is_ours = json.loads(marker.read_bytes()).items() <= digests.items()
+    else:
+        is_ours = not (folder.is_file() or any(folder.glob("[!.]*")))
+    if not is_ours:
+        raise MintoodError(
+            f"{folder} holds other files or other runs, and is left as it is. Choose another "
+            "--out, or name all of its runs again along with the new ones."
+        )
+    for name, run in runs.items():
+        run.finished(folder / name)
+    write_atomically(marker, json.dumps(digests, indent=2))
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a network's outputs to an intent or "unknown", and the table that shows it."""
 
 import json
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,10 @@ from scipy.special import softmax
 from mintood.runtime.spreadsheet import to_csv
 from mintood.train.calibration import Calibration
 from mintood.train.inference import Case, Outputs
+from mintood.train.settings import Settings
 from mintood.train.task import OOD
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +46,9 @@ class Verdicts(NamedTuple):
     intents: np.ndarray
     confidences: np.ndarray
     scores: dict[str, np.ndarray]
+    """Every score, on one scale for all clips, to rank them by."""
     score: np.ndarray
+    """The score that decides, on the scale of the clip's threshold."""
     thresholds: np.ndarray
 
     @property
@@ -60,25 +66,32 @@ class Tested(NamedTuple):
 
 
 def judge(
-    outputs: Outputs,
-    present: np.ndarray,
-    calibrations: dict[Case, Calibration],
-    scorer: str,
-    accept: float,
+    outputs: Outputs, present: np.ndarray, calibrations: dict[Case, Calibration], rule: Settings
 ) -> Verdicts:
     """Judge each clip by the calibration for the modalities that `present` shows it to have."""
     modalities, count = max(calibrations, key=len), len(present)
-    confidences, thresholds = np.empty(count), np.empty(count)
+    confidences, own, thresholds = np.empty((3, count))
     scores = {name: np.empty(count) for name in calibrations[modalities].dev}
+    many_scales = rule.scores_by_case and (present != present[0]).any()
     for case, calibration in calibrations.items():
         rows = np.flatnonzero((present == [name in case for name in modalities]).all(1))
-        if len(rows):
-            features, logits, _ = outputs.take(rows)
-            for name, values in calibration.scores(features, logits).items():
-                scores[name][rows] = values
-            confidences[rows] = softmax(logits / calibration.temperature, 1).max(1)
-            thresholds[rows] = calibration.threshold(scorer, accept)
-    return Verdicts(outputs.logits.argmax(1), confidences, scores, scores[scorer], thresholds)
+        if not len(rows):
+            continue
+        features, logits, _ = outputs.take(rows)
+        found = calibration.scores(features, logits)
+        for name, values in found.items():
+            scores[name][rows] = calibration.standing(name, values) if many_scales else values
+        own[rows] = found[rule.scorer]
+        confidences[rows] = softmax(logits / calibration.temperature, 1).max(1)
+        thresholds[rows] = calibration.threshold(rule.scorer, rule.accept)
+        clips = len(calibration.dev[rule.scorer])
+        if clips / (clips + 1) < rule.accept < 1:
+            log.warning(
+                "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
+                "clips, not %g%%.",
+                *(" and ".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
+            )
+    return Verdicts(outputs.logits.argmax(1), confidences, scores, own, thresholds)
 
 
 def tabulate(

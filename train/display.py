@@ -33,8 +33,8 @@ def show_result(result: Result) -> None:
     if len(metrics["weights"]) > 1:
         for modality, weight in metrics["weights"].items():
             table.add_row(f"Weight of {modality}", f"{100 * weight:.1f}")
-    console.print(table)
-    if not clips["test_ood"]:
+    console.print(table if test else "There are too few clips to set any aside for a test.")
+    if test and not clips["test_ood"]:
         console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
     console.print(f"Model: {result.folder}")
 

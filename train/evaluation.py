@@ -32,7 +32,7 @@ def evaluate(
     predictions: list[Prediction] = []
     tested = None
     if len(truth):
-        outputs, verdicts = model.judge(task.store, task.test, settings.scorer, settings.accept)
+        outputs, verdicts = model.judge(task.store, task.test, settings)
         predictions = model.predictions(task.store, task.test, outputs, verdicts)
         tested = Tested(truth, outputs, verdicts, predictions)
         metrics |= _measure(truth, verdicts, settings.scorer)

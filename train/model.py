@@ -16,15 +16,16 @@ from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import atomic_path
 from mintood.runtime.hardware import Hardware
 from mintood.store import Recipe, Store
+from mintood.store.recipe import ordered_modalities
 from mintood.train.batches import Reader
-from mintood.train.calibration import Calibration, all_cases, presence
+from mintood.train.calibration import Calibration, all_cases
 from mintood.train.decisions import Prediction, Verdicts, judge
 from mintood.train.inference import Case, Outputs, infer
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
 from mintood.train.networks.text import TextShape
 from mintood.train.settings import Settings
-from mintood.train.task import OOD, UNKNOWN, fold
+from mintood.train.task import OOD, UNKNOWN, fold, presence
 
 FORMAT = "mintood-model"
 VERSION = 1
@@ -117,7 +118,8 @@ class Model:
             )
         kind = find_method(method_file or config["method"])
         text = config["text"] and TextShape(**config["text"])
-        shape = Shape(tuple(config["labels"]), config["widths"], text)
+        widths = {name: config["widths"][name] for name in ordered_modalities(config["widths"])}
+        shape = Shape(tuple(config["labels"]), widths, text)
         network = kind(kind.settings_type.parse(config["settings"]), shape)
         groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         try:
@@ -136,21 +138,18 @@ class Model:
                 f"{folder / WEIGHTS} is damaged or is another model's "
                 f"({str(error).splitlines()[0]}). Copy the folder again."
             ) from error
-        return cls(
-            network.to(hardware.device), calibrations, Recipe.from_json(config["recipe"]), hardware
-        )
+        hardware.place(network)
+        return cls(network, calibrations, Recipe.from_json(config["recipe"]), hardware)
 
-    def judge(
-        self, store: Store, rows: np.ndarray, scorer: str, accept: float
-    ) -> tuple[Outputs, Verdicts]:
-        (outputs,) = infer(
-            self.network, reader_for(self.network, store, self.hardware), rows, self.hardware
-        )
+    def judge(self, store: Store, rows: np.ndarray, rule: Settings) -> tuple[Outputs, Verdicts]:
+        """`rule` is the model's settings, or a copy with another scorer or threshold."""
+        with self.hardware.memory_guard("pass --device cpu"):
+            reader = reader_for(self.network, store, self.hardware)
+            (outputs,) = infer(self.network, reader, rows, self.hardware)
         if not np.isfinite(outputs.logits).all():
             raise MintoodError("The model's output is not finite. Try --precision fp32.")
-        present = presence(store, self.modalities, rows)
-        present[~present.any(1), 0] = True  # an empty text, encoded all the same
-        return outputs, judge(outputs, present, self.calibrations, scorer, accept)
+        present = presence(store, self.modalities, rule)[rows]
+        return outputs, judge(outputs, present, self.calibrations, rule)
 
     def predictions(
         self, store: Store, rows: np.ndarray, outputs: Outputs, verdicts: Verdicts

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from mintood.store.recipe import IMPORTED
 from mintood.train.decisions import Prediction
 from mintood.train.model import Model, check_recipe
 from mintood.train.settings import Settings
-from mintood.train.task import has_any
+from mintood.train.task import presence
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +78,9 @@ class Predictor:
         Other keywords are those of `mintood.extract.Options`, such as `segment`.
         """
         given = {"accept": accept, "scorer": scorer, "threshold": threshold}
+        changes = {name: value for name, value in given.items() if value is not None}
         trained = self.model.network.settings
-        rule = Settings.parse(
-            {
-                name: getattr(trained, name) if value is None else value
-                for name, value in given.items()
-            }
-        )
+        rule = trained.parse(asdict(trained) | changes)
         if source is not None and not isinstance(source, Store) and is_store(Path(source)):
             source = Store(source)
         if isinstance(source, Store):
@@ -127,7 +123,8 @@ class Predictor:
 
     def _on_store(self, store: Store, rule: Settings) -> list[Prediction]:
         check_recipe(self.model.recipe, store, self.modalities, "the model's is")
-        usable, wanted = has_any(store, self.modalities), " or ".join(self.modalities)
+        usable = presence(store, self.modalities, rule).any(1)
+        wanted = " or ".join(self.modalities)
         if not usable.any():
             raise MintoodError(f"No clip in {store.path} has {wanted}, which this model reads.")
         if skipped := [store.column("id")[row] for row in np.flatnonzero(~usable)]:
@@ -135,6 +132,6 @@ class Predictor:
         predictions, rows = [], np.flatnonzero(usable)
         for start in range(0, len(rows), CLIPS_AT_ONCE):
             chunk = rows[start : start + CLIPS_AT_ONCE]
-            judged = self.model.judge(store, chunk, rule.scorer, rule.accept)
+            judged = self.model.judge(store, chunk, rule)
             predictions += self.model.predictions(store, chunk, *judged)
         return predictions

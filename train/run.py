@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.runtime.files import PARTIAL, write_atomically
+from mintood.runtime.files import PARTIAL, lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train.calibration import calibrate
@@ -23,7 +22,7 @@ from mintood.train.loop import fit
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
 from mintood.train.model import CONFIG, Model, check_recipe, describe, read_config, reader_for
-from mintood.train.task import Task, contents, fold, has_any
+from mintood.train.task import Task, contents, fold, presence
 
 log = logging.getLogger(__name__)
 
@@ -110,16 +109,20 @@ class Run:
         self.store.verify(
             [*self.task.modalities, *(["tokens"] if "text" in self.task.modalities else [])]
         )
-        network = self._build(text_model).to(hardware.device)
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):  # the same job started twice waits here
+        network = self._build(text_model)
+        hardware.place(network)
+        with lock_folder(folder):  # the same job started twice waits here
+            if result := self.finished(folder):
+                return result
             try:
-                return self.finished(folder) or self._train(network, folder, hardware)
-            except torch.OutOfMemoryError as error:
-                raise MintoodError(
-                    f"{hardware} is out of memory. Free it, or --set batch_size below "
-                    f"{self.settings.batch_size}."
-                ) from error
+                with hardware.memory_guard(f"--set batch_size below {self.settings.batch_size}"):
+                    return self._train(network, folder, hardware)
+            except MintoodError:
+                if not (
+                    folder / CHECKPOINT
+                ).exists():  # nothing to lose, so other settings may follow
+                    (folder / CONFIG).unlink(missing_ok=True)
+                raise
 
     def _train(self, network: Method, folder: Path, hardware: Hardware) -> Result:
         task = self.task
@@ -193,13 +196,13 @@ class Run:
                 for record in other.index.records()
             ]
         )
-        rows = np.flatnonzero(
-            (marked | ~marked.any()) & ~shared & has_any(other, self.task.modalities)
-        )
+        # Outliers that lack a modality would teach the binary head to look for that alone.
+        whole = presence(other, self.task.modalities, self.settings).all(1)
+        rows = np.flatnonzero((marked | ~marked.any()) & ~shared & whole)
         if not len(rows):
             raise MintoodError(
-                f"{other.path} has no OOD clips that are not also in {self.store.path}. Give "
-                "--real-ood a store of other clips."
+                f"{other.path} has no OOD clips with {', '.join(self.task.modalities)} that are "
+                f"not also in {self.store.path}. Give --real-ood a store of other clips."
             )
         return other, rows
 

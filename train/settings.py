@@ -57,6 +57,7 @@ class Settings:
 
     # Deciding on "unknown"
     scorer: Scorer = "mahalanobis"
+    scores_by_case: bool = True
     unit_features: bool = True
     shrinkage: float | None = None
     threshold: Literal["quantile"] = "quantile"
@@ -144,6 +145,7 @@ def paper(**values: Any) -> dict[str, dict[str, Any]]:
         "batch_size": 16,
         "head_rate": None,
         "schedule_epochs": 100,
+        "scores_by_case": False,
         "unit_features": False,
         "shrinkage": 0.0,
     }

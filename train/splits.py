@@ -46,7 +46,7 @@ def complete_splits(
             strata[shares, classes.pop() if len(classes) == 1 else None].append((position, members))
     for (shares, _), groups in strata.items():
         groups.sort()
-        drawn = _draw([position for position, _ in groups], shares)
+        drawn = _draw([(position, len(members)) for position, members in groups], shares)
         for split, (_, members) in zip(drawn, groups, strict=True):
             for row in members:
                 splits[row] = split
@@ -75,20 +75,21 @@ def _groups(ties: Sequence[Sequence[str | None]]) -> list[tuple[float, list[int]
     return [(position(rows), rows) for rows in members.values()]
 
 
-def _draw(positions: list[float], shares: Sequence[str]) -> list[str]:
-    """Test takes the lowest of the sorted positions, and dev the highest."""
-    counts, total = {"dev": 0, "test": 0}, len(positions)
-    natural = {
-        "test": sum(position < HELD_OUT for position in positions),
-        "dev": sum(position >= 1 - HELD_OUT for position in positions),
-    }
+def _draw(groups: list[tuple[float, int]], shares: Sequence[str]) -> list[str]:
+    """Given each group's position and size, in order: dev takes the highest, test the lowest."""
+    total, splits = sum(size for _, size in groups), ["train"] * len(groups)
     least, most = (max(round(total * HELD_OUT * (1 + slack)), 1) for slack in (-SLACK, SLACK))
-    for name in counts:
-        if name in shares:
-            spare = total - 1 - sum(counts.values())
-            counts[name] = min(max(natural[name], least), most, spare)
-    return (
-        ["test"] * counts["test"]
-        + ["train"] * (total - sum(counts.values()))
-        + ["dev"] * counts["dev"]
-    )
+    for name, direction in (("dev", -1), ("test", 1)):
+        free = [at for at, split in enumerate(splits) if split == "train"][::direction]
+        if name not in shares or len(free) < 2:
+            continue
+        taken = 0
+        for at in free[:-1]:
+            position, size = groups[at]
+            if taken >= least and (position if name == "test" else 1 - position) >= HELD_OUT:
+                break
+            if taken + size <= most:
+                splits[at], taken = name, taken + size
+        if not taken:  # every group is too large
+            splits[min(free, key=lambda at: groups[at][1])] = name
+    return splits

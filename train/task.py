@@ -11,6 +11,7 @@ import numpy as np
 
 from mintood.runtime.errors import MintoodError, some
 from mintood.store import Store
+from mintood.train.networks.text import EMPTY
 from mintood.train.settings import Settings
 from mintood.train.splits import complete_splits
 
@@ -38,8 +39,8 @@ class Task:
         modalities = _modalities(store, settings)
         names = store.column("label")
         labelled = np.array([name is not None for name in names], bool)
-        always = settings.empty_text == "encoded" and "text" in modalities
-        usable = labelled & (has_any(store, modalities) | always)
+        present = presence(store, modalities, settings)
+        usable = labelled & present.any(1)
         if not labelled.any():
             raise MintoodError(
                 f"{store.path} has no labels. Extract it from label folders or from a table with a "
@@ -52,6 +53,9 @@ class Task:
 
         classes = sorted(set(names) - {None})
         foreign = _named(settings.ood_label, classes, store, settings.ood_label != ("UNK",))
+        foreign |= (
+            _named(["UNK"], classes, store, must_exist=False) if settings.ood_label else set()
+        )
         held = _named(settings.hold_out, classes, store, must_exist=True)
         if clash := _named([UNKNOWN], classes, store, must_exist=False) - foreign - held:
             raise MintoodError(
@@ -68,7 +72,9 @@ class Task:
 
         sizes = Counter(names[row] for row in np.flatnonzero(splits == "train"))
         if untaught := sorted({names[row] for row in rows} - set(sizes) - held):
-            log.warning("%s have no training clip, so they count as unknown.", some(untaught))
+            log.warning(
+                "%s have no training clip: in the test they count as unknown.", some(untaught)
+            )
         labels = _draw_known({name: sizes[name] for name in sorted(set(sizes) - held)}, settings)
         if len(labels) < 2:
             raise MintoodError(
@@ -84,6 +90,11 @@ class Task:
             raise MintoodError(
                 f"{store.path} has too few separate recordings to set any aside for dev. Add "
                 "clips, or give the splits in a `split` column."
+            )
+        if unseen := [name for at, name in enumerate(modalities) if not present[train, at].any()]:
+            raise MintoodError(
+                f"No training clip in {store.path} has {' or '.join(unseen)}. Leave it out of "
+                "--modalities."
             )
         return cls(store, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"))
 
@@ -113,8 +124,15 @@ def contents(store: Store, modalities: Sequence[str], rows: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def has_any(store: Store, modalities: Sequence[str]) -> np.ndarray:
-    return np.any([store.steps(name) > 0 for name in modalities], axis=0)
+def presence(store: Store, modalities: Sequence[str], settings: Settings) -> np.ndarray:
+    """(clips, modalities): which of them the network sees in each of the store's clips."""
+
+    def has(name: str) -> np.ndarray:
+        if name != "text":
+            return store.steps(name) > 0
+        return (store.steps(name) > EMPTY) | (settings.empty_text == "encoded")
+
+    return np.stack([has(name) for name in modalities], 1)
 
 
 def fold(label: str) -> str:

@@ -48,7 +48,7 @@ class AudioEncoder:
         positions = self.model.encoder.pos_conv_embed.conv
         if parametrize.is_parametrized(positions):  # else its weight is recomputed in every pass
             parametrize.remove_parametrizations(positions, "weight")
-        self.model.to(hardware.device, hardware.dtype)
+        hardware.place(self.model, hardware.dtype)
         self.states: list[torch.Tensor] = []
         for layer in self.model.encoder.layers[self.first - 1 :]:
             layer.register_forward_hook(self._keep)

@@ -29,7 +29,7 @@ class Transcriber:
         with loading(folder):
             self.processor = WhisperProcessor.from_pretrained(folder, local_files_only=True)
         self.model = load_pretrained(folder, WhisperForConditionalGeneration, dtype=hardware.dtype)
-        self.model.to(hardware.device)
+        hardware.place(self.model)
         self.config = self.model.generation_config
         self.languages = getattr(self.config, "lang_to_id", {})
         if not getattr(self.config, "is_multilingual", False):

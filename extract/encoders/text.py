@@ -24,7 +24,7 @@ class TextEncoder:
             raise MintoodError(f"{folder} has no tokenizer. Save the model's tokenizer there too.")
         config.num_hidden_layers = recipe.layer
         self.model = load_pretrained(folder, config=config, dtype=hardware.dtype)
-        self.model.to(hardware.device)
+        hardware.place(self.model)
         # RoBERTa and its kin count positions from the one after their padding index.
         reserved = getattr(getattr(self.model, "embeddings", None), "padding_idx", -1) + 1
         positions = getattr(config, "max_position_embeddings", 512) - reserved

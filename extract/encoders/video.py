@@ -28,7 +28,7 @@ class VideoEncoder:
             # Asked for num_classes=0, timm would stop checking that every weight is there.
             self.model = timm.create_model(f"local-dir:{folder}", pretrained=True)
             self.model.reset_classifier(0)  # type: ignore[operator]
-        self.model.eval().to(hardware.device, hardware.dtype)
+        hardware.place(self.model.eval(), hardware.dtype)
         config = timm.data.resolve_model_data_config(self.model)
         self.picture = Picture(
             config["input_size"][-1],

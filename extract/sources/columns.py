@@ -19,13 +19,19 @@ _SYNONYMS = {
     "label": "label intent intentlabel intentname labelname class classname category dialogueact"
     " dialogact act da emotion sentiment",
     "split": "split subset partition set",
-    "start": "start starttime begin begintime starts startsec startseconds starttimes startms",
-    "end": "end endtime stop stoptime ends endsec endseconds endtimes endms",
+    "start": "start starttime begin begintime starts startsec startseconds starttimes startms"
+    " starttimems starttimesec starttimeseconds beginms",
+    "end": "end endtime stop stoptime ends endsec endseconds endtimes endms"
+    " endtimems endtimesec endtimeseconds stopms",
 }
 _HEADINGS = {role: names.split() for role, names in _SYNONYMS.items()}
 _CORPUS_KEYS = (("season", "episode", "clip"), ("dialogueid", "utteranceid"))
 _KNOWN = {name for names in (*_HEADINGS.values(), *_CORPUS_KEYS) for name in names}
 _SAMPLE_ROWS = 200
+
+
+class NamesNoClips(MintoodError):
+    """The table may be about something else, such as the speakers."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
     if "text" not in roles and "text" not in chosen:
         _refuse_sentences(table, free)
     if not key and not roles.keys() & {"id", "file", "text"}:
-        raise MintoodError(
+        raise NamesNoClips(
             f"{table.path} has no column of files or text among {some(table.header, 12)}. Add a"
             " header such as file_name,text,label, or name one with --column file=NAME."
         )
@@ -107,7 +113,7 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
         roles["duration"] = keys.index("duration")
 
     used = ", ".join(f"{role}={table.header[roles[role]]}" for role in _HEADINGS if role in roles)
-    if "label" not in roles and "label" not in chosen and free:
+    if "label" not in roles and "label" not in chosen:
         notes.append("no label column; name one with --column label=NAME")
     return Columns(roles, key, _name_others(table, roles), [f"columns {used or 'none'}", *notes])
 

@@ -46,8 +46,15 @@ def note_unread(tree: Tree, chosen: Collection[Path]) -> list[str]:
 
 def _users_tables(tree: Tree) -> list[str]:
     """Trained models and predictions may be saved inside the source."""
-    names = [name for name in tree.tables if not name.startswith("runs/")]
+    ours = ("runs/", *(f"{folder}/" for folder in _run_folders(tree)))
+    names = [name for name in tree.tables if not name.startswith(ours)]
     return [name for name in names if name.count("/") > 1 or not _is_predictions(tree.root / name)]
+
+
+def _run_folders(tree: Tree) -> list[str]:
+    folders = {name.rpartition("/")[0] for name in tree.tables} - {""}
+    marks = ("model.safetensors", "comparison.json")
+    return [each for each in folders if any((tree.root / each / mark).exists() for mark in marks)]
 
 
 def _is_metadata(path: Path) -> bool:

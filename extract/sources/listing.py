@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mintood.extract.sources.captions import cut_at_subtitles
-from mintood.extract.sources.columns import check_roles
+from mintood.extract.sources.columns import NamesNoClips, check_roles
 from mintood.extract.sources.discovery import choose_tables, note_unread
 from mintood.extract.sources.folders import list_file, list_folders
 from mintood.extract.sources.rows import Listing
@@ -59,8 +59,15 @@ def _list(
         tree = walk(source)
         if tables := choose_tables(tree):
             media = walk(media_root) if media_root else tree
-            listing = list_tables(tables, chosen, media, need_media=need_media)
-            return replace(listing, notes=listing.notes + note_unread(tree, tables))
+            try:
+                listing = list_tables(tables, chosen, media, need_media=need_media)
+                return replace(listing, notes=listing.notes + note_unread(tree, tables))
+            except NamesNoClips:
+                is_aside = [*tables.values()] == [None] and next(
+                    iter(tables)
+                ).stem.casefold() != "metadata"
+                if not (is_aside and tree.media):
+                    raise
         listing = list_folders(tree)
     elif suffix in MEDIA_SUFFIXES:
         listing = list_file(source)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from mintood.extract.sources.captions import Captions
 from mintood.extract.sources.corpora import match_corpus
 from mintood.extract.sources.entries import Entry, Sheet, read_sheet
 from mintood.extract.sources.labels import merge_spellings
@@ -37,6 +38,12 @@ def list_tables(
     elif isinstance(media, Path) and any(map(_names_media, sheets)):
         tree = walk(media)
     notes += _find_media(sheets, MediaIndex(tree), need_media)
+    captions = Captions(tree.captions)
+    for entry in entries:
+        if entry.transcript is None and entry.path and entry.start is None and entry.end is None:
+            entry.transcript = captions.transcript(entry.path)
+    if need_media and "start" not in chosen:
+        _refuse_unread_times(sheets)
     for sheet in sheets:
         if sheet.entries and all(e.transcript is None and not e.file for e in sheet.entries):
             raise MintoodError(
@@ -67,6 +74,25 @@ def list_tables(
         notes.append(f"folders that cannot be listed: {some(tree.unreadable)}")
     named = {row.file for row in rows}
     return Listing(rows, notes + merged, [file for file in tree.media if file not in named])
+
+
+def _refuse_unread_times(sheets: Sequence[Sheet]) -> None:
+    """Rows that share a file and differ in their words are spans of it, under unusual headings."""
+    for sheet in sheets:
+        if len(sheet.columns.others) < 2 or "start" in sheet.columns.roles:
+            continue
+        first: dict[str, Entry] = {}
+        for entry in sheet.entries:
+            if (
+                entry.id
+                and entry.path
+                and (other := first.setdefault(entry.path, entry)).transcript != entry.transcript
+            ):
+                raise MintoodError(
+                    f"{entry.place} gives {entry.file} other words than line {other.line}. If they "
+                    f"are spans of it, choose among {some(list(sheet.columns.others), 12)} with "
+                    "--column start=NAME --column end=NAME; if not, give --column start=."
+                )
 
 
 def _names_media(sheet: Sheet) -> bool:

@@ -108,6 +108,7 @@ def _test_plots(tested: Tested, labels: Sequence[str], scorer: str) -> dict[str,
         title = f"{scorer} score minus the threshold for the clip's modalities"
         plots = {"scores": figures.distributions(scores - verdicts.thresholds, known, 0, title)}
     if known.any() and not known.all():
+        scores = verdicts.scores[scorer]
         plots["roc"] = figures.roc(known, scores, verdicts.decisions != OOD)
         plots["precision"] = figures.precision_recall(known, scores)
     if len(truth) >= FEWEST_CLIPS_TO_MAP:
