@@ -9,6 +9,10 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[test,lint,ray]'
 	touch $@
 
@@ -17,14 +21,14 @@ demo: install
 	$(BIN)/mintood-train $(DEMO)/clips.h5 --out $(DEMO)/model
 	$(BIN)/mintood-predict $(DEMO)/model examples/new
 
-test: install
+test: $(VENV)/.tools
 	$(BIN)/pytest
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(CLIPS)
 
 # mypy and import-linter cannot follow an editable install, so they get a tree of links.
-lint: install
+lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/typing/mintood

@@ -1,7 +1,8 @@
-"""What the benchmarks run on: default-sized encoders with random weights, clips, and a store."""
+"""What the benchmarks run on: encoders with random weights, clips, and a store."""
 
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
@@ -21,31 +22,51 @@ SWIN = "swin_base_patch4_window7_224"
 WORDS = [f"w{number}" for number in range(1000)]
 
 
-def random_recipe(folder: Path) -> Recipe:
-    """The default recipe, on models of the default sizes that need no download."""
+def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
+    """Models with random weights, of the default sizes or tiny, by modality."""
+    layers: dict[str, Any] = {}
+    convolutions: dict[str, Any] = {}
+    swin: dict[str, Any] = {}
+    if tiny:
+        layers = {
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "intermediate_size": 64,
+        }
+        convolutions = {"conv_dim": [8] * 7}
+        swin = {"img_size": 32, "window_size": 4, "embed_dim": 16, "depths": [1], "num_heads": [1]}
     transformers.logging.disable_progress_bar()
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     vocabulary = {token: number for number, token in enumerate(tokens)}
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder / "text")
-    transformers.BertModel(transformers.BertConfig()).save_pretrained(folder / "text")
-    transformers.WavLMModel(transformers.WavLMConfig()).save_pretrained(folder / "audio")
+    transformers.BertModel(transformers.BertConfig(**layers)).save_pretrained(folder / "text")
+    wavlm = transformers.WavLMModel(transformers.WavLMConfig(**layers, **convolutions))
+    wavlm.save_pretrained(folder / "audio")
+    video = timm.create_model(SWIN, **swin)
+    video.pretrained_cfg["input_size"] = (3, *video.patch_embed.img_size)
     timm.models._hub.save_for_hf(
-        timm.create_model(SWIN), str(folder / "video"), safe_serialization=True
+        video, str(folder / "video"), model_args=swin, safe_serialization=True
     )
-    text, video, audio = (str(folder / name) for name in MODALITIES)
+    return {name: str(folder / name) for name in MODALITIES}
+
+
+def random_recipe(folder: Path) -> Recipe:
+    """The default recipe, on models that need no download."""
+    text, video, audio = save_encoders(folder).values()
     options = Options(text_model=text, video_model=video, audio_model=audio, transcribe="never")
     return pin_models(choose_recipe(options, None), MODALITIES, options)
 
 
-def make_clips(folder: Path, count: int) -> list[Path]:
-    """3 s of 720p H.264 with AAC, each with its own sound and a transcript."""
+def make_clips(folder: Path, count: int, size: str = "1280x720", seconds: float = 3) -> list[Path]:
+    """H.264 with AAC, each with its own sound and a transcript."""
     folder.mkdir()
     ffmpeg = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error"]
     picture, clips = folder / ".picture.mp4", [folder / f"{number}.mp4" for number in range(count)]
-    source = "-f lavfi -i testsrc2=size=1280x720:rate=25 -t 3 -pix_fmt yuv420p"
+    source = f"-f lavfi -i testsrc2=size={size}:rate=25 -t {seconds} -pix_fmt yuv420p"
     subprocess.run([*ffmpeg, *source.split(), picture], check=True)
     for number, clip in enumerate(clips):
-        sound = f"-f lavfi -i sine={200 + number} -t 3 -c:v copy"
+        sound = f"-f lavfi -i sine={200 + number} -t {seconds} -c:v copy"
         subprocess.run([*ffmpeg, "-i", picture, *sound.split(), clip], check=True)
         clip.with_suffix(".txt").write_text(" ".join(WORDS[number % 990 :][:9]))
     return clips

@@ -73,7 +73,7 @@ def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
     if not tensor.is_cuda:
         return tensor.numpy
     host, copied = tensor.to("cpu", non_blocking=True), torch.cuda.Event()
-    copied.record()
+    copied.record(torch.cuda.current_stream(tensor.device))
 
     def wait() -> np.ndarray:
         copied.synchronize()

@@ -35,7 +35,7 @@ def progress(
 
         def advance(count: int) -> None:
             meter.done += count
-            if time.monotonic() - meter.shown >= interval:
+            if time.monotonic() - meter.shown >= interval and meter.done < total:
                 meter.shown = time.monotonic()
                 show()
 
