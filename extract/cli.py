@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from mintood.runtime.command import Job, assignments, comma_list, hardware_options, part_of
+from mintood.runtime.command import Job
+from mintood.runtime.options import comma_list, hardware_options, part_of, source_options
 
 
 def _layers(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
@@ -29,7 +30,7 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 
 @click.command(cls=Job, no_args_is_help=True)
 @click.argument("source", required=False, type=click.Path(path_type=Path))
-@click.argument("out", metavar="OUT.h5", required=False, type=click.Path(path_type=Path))
+@click.argument("out", metavar="[OUT.h5]", required=False, type=click.Path(path_type=Path))
 @click.option("--preset", type=click.Choice(["default", "paper", "small"]), help="The recipe.")
 @click.option("--modalities", callback=comma_list, metavar="LIST", help="Of text,video,audio.")
 @click.option("--text-model", metavar="MODEL", help="A hub name or a folder.")
@@ -41,26 +42,7 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @click.option("--audio-layers", callback=_layers, metavar="A-B", help="Average these layers.")
 @click.option("--audio-pool", type=int, metavar="N", help="Average every N steps of 20 ms.")
 @click.option("--fps", callback=_fps, metavar="N|all", help="Frames a second.")
-@click.option("--transcribe", metavar="MODEL|never", help="Whisper, for clips with no transcript.")
-@click.option("--language", metavar="CODE", help="What is spoken. Detected by default.")
-@click.option(
-    "--segment",
-    type=click.Choice(["subtitles", "pauses", "never"]),
-    help="Cut long recordings into utterances.",
-)
-@click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    callback=assignments,
-    metavar="ROLE=NAME",
-    help="Name a column, as in label=Emotion.",
-)
-@click.option(
-    "--media-root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where the table's files are.",
-)
+@source_options
 @click.option("--dry-run", is_flag=True, help="Show how SOURCE is read and what is left to do.")
 @click.option("--download-only", is_flag=True, help="Fetch the models, for nodes with no internet.")
 @click.option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of N.")
@@ -74,11 +56,6 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
     metavar="N|N%",
     help="More failed clips than this is exit 1.",
 )
-@click.option("--max-seconds", default=600.0, show_default=True, help="The longest clip.")
-@click.option("--max-pixels", default=8192 * 4320, help="The largest picture: 8K by default.")
-@click.option(
-    "--stall-seconds", default=60.0, show_default=True, help="Give up on a stuck decoder."
-)
 @hardware_options
 @click.version_option(package_name="mintood")
 def main(
@@ -91,7 +68,7 @@ def main(
     """
     from mintood.extract import Options, download, extract, preview
 
-    options = Options(**given)
+    options = Options(**{name: value for name, value in given.items() if value is not None})
     if download_only:
         click.echo(f"Ready for use offline: {', '.join(download(source, out, options))}")
     elif source is None or out is None:

@@ -15,6 +15,7 @@ from mintood.store.recipe import key_of
 from mintood.store.shards import Shards
 
 READERS = 8
+LARGE_BYTES = 256 << 20
 
 
 class Digests:
@@ -25,6 +26,8 @@ class Digests:
         self.known: dict[str, str] = {}
         self.unread: dict[str, bytes] = {}
         self.unreadable: dict[str, str] = {}
+        self.large: set[str] = set()
+        """Those of the unread that will take a while."""
         for path in paths:
             try:
                 status = os.stat(path)  # noqa: PTH116 (a Path for each file doubles the time)
@@ -38,6 +41,8 @@ class Digests:
             key = key_of(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
             if (digest := shards.get("digest", key)) is None:
                 self.unread[path] = key
+                if status.st_size > LARGE_BYTES:
+                    self.large.add(path)
             else:
                 self.known[path] = digest.tobytes().hex()
 

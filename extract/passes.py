@@ -35,23 +35,17 @@ class Task(NamedTuple):
     parts: tuple[str, ...]
 
 
-def refuse_leading_failures(tasks: Sequence[Task], options: Options) -> dict[str, str]:
-    """Open clips until one starts to decode, so that hopeless input loads no network.
-
-    Returns the reasons for those before it, by `Record.media`.
-    """
-    reasons = {}
-    for path, record, parts in tasks:
-        glimpse = Picture(8, 1.0, "neighbor", None) if "video" in parts else None
-        request = Request(path, record.start, record.end, glimpse, sound=parts != ("video",))
-        try:
-            with closing(decode(request, options, Event())) as chunks:
-                next(chunks, None)
-        except ClipError as error:
-            reasons[record.media] = str(error)
-        else:
-            break
-    return reasons
+def glimpse(task: Task, options: Options) -> str | None:
+    """Decode just the start of a clip, and return the reason if that already fails."""
+    path, record, parts = task
+    picture = Picture(8, 1.0, "neighbor", None) if "video" in parts else None
+    request = Request(path, record.start, record.end, picture, sound=parts != ("video",))
+    try:
+        with closing(decode(request, options, Event())) as chunks:
+            next(chunks, None)
+    except ClipError as error:
+        return str(error)
+    return None
 
 
 class MediaPass:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mintood.extract.digests import Digests
 from mintood.extract.encoders import Encoders
 from mintood.extract.options import Options
-from mintood.extract.passes import MediaPass, Task, encode_text, refuse_leading_failures
+from mintood.extract.passes import MediaPass, Task, encode_text, glimpse
 from mintood.extract.pauses import cut_at_pauses
 from mintood.extract.sources import AUDIO_SUFFIXES, Row
 from mintood.runtime.signals import deferred_stop
@@ -59,6 +59,7 @@ class Share:
         encoders.adopt(self.recipe)
         shards = Shards(self.out)
         digests = Digests(self.paths_to_read(), shards)
+        self._refuse_before_reading(digests)
         with deferred_stop(), shards:
             digests.read_the_rest()
             paths = {content: path for path, content in digests.known.items()}
@@ -69,9 +70,12 @@ class Share:
                 failures += uncut
 
         tasks = self.media_tasks([record for _, record in pairs], paths, shards)
-        reasons = {}
+        reasons: dict[str, str] = {}
         if tasks and not any(map(encoders.has_loaded, tasks[0].parts)):
-            reasons = refuse_leading_failures(tasks, self.options)
+            for task in tasks:  # until one starts to decode, there is no call for a network
+                if not (reason := glimpse(task, self.options)):
+                    break
+                reasons[task.record.media] = reason
             tasks = tasks[len(reasons) :]
 
         def untold() -> list[Record]:
@@ -127,6 +131,18 @@ class Share:
             for key, record in keyed
             if not (shards.has("text", key) and shards.has("tokens", key))
         ]
+
+    def _refuse_before_reading(self, digests: Digests) -> None:
+        """A film that is past a limit should not first be read through for its digest."""
+        if not digests.large or self.recipe.segment:
+            return
+        spanned = {row.path for row in self.rows if row.start or row.end}
+        for path, row in {row.path: row for row in self.rows}.items():
+            if path in digests.large and path not in spanned:
+                parts = media_parts(self.recipe, row.file, row.transcript is None)
+                if reason := glimpse(Task(path, to_record(row, None), parts), self.options):
+                    del digests.unread[path]
+                    digests.unreadable[path] = reason
 
     def _reads(self, row: Row) -> bool:
         return bool(media_parts(self.recipe, row.file, row.transcript is None))

@@ -1,4 +1,4 @@
-"""What every command does alike: logging, exit codes, and the options that they share."""
+"""What every command does alike: logging, errors and exit codes."""
 
 import ctypes
 import logging
@@ -6,15 +6,12 @@ import os
 import platform
 import signal
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.signals import Stopped, handle_sigterm, leave
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Job(click.Command):
@@ -67,34 +64,3 @@ class _Stderr(logging.Handler):
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time: a progress bar swaps sys.stderr to print above itself.
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
-def hardware_options(function: Function) -> Function:
-    device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
-    precision = click.option(
-        "--precision",
-        type=click.Choice(["auto", "fp32", "bf16", "fp16"]),
-        default="auto",
-        help="By default, half precision where the hardware has it.",
-    )
-    return device(precision(function))
-
-
-def comma_list(_: click.Context, __: click.Parameter, value: str | None) -> tuple[str, ...] | None:
-    return None if value is None else tuple(word.strip() for word in value.split(","))
-
-
-def assignments(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    if any("=" not in value for value in values):
-        raise click.BadParameter("write it as NAME=VALUE")
-    pairs = (value.split("=", 1) for value in values)
-    return {name.strip(): value.strip() for name, value in pairs}
-
-
-def part_of(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
-    if value is None:
-        return None
-    index, _slash, count = value.partition("/")
-    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
-        raise click.BadParameter("write it as I/N, with I from 0 to N-1")
-    return int(index), int(count)

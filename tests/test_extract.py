@@ -384,3 +384,10 @@ def test_a_table_with_no_text_column_takes_the_transcripts_beside_the_clips(sour
     (source / "clips/0.txt").write_text("go now")
     extract(source, out, Options(**tiny))
     assert Store(out)["clips/0.mp4"].transcript == "go now"
+
+
+def test_a_large_file_past_a_limit_is_not_read_through(redo, source, monkeypatch):
+    monkeypatch.setattr(digests, "LARGE_BYTES", 0)
+    clip(source / "clips/0.mp4", seconds=3)
+    assert redo(max_seconds=2, max_failed=1) == {}
+    assert redo()["read"] == 1

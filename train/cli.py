@@ -5,30 +5,24 @@ from typing import Any
 
 import click
 
-from mintood.runtime.command import (
-    Function,
-    Job,
+from mintood.runtime.command import Job
+from mintood.runtime.errors import UsageError
+from mintood.runtime.options import (
     assignments,
     comma_list,
     hardware_options,
     part_of,
+    source_options,
+    together,
 )
-from mintood.runtime.errors import UsageError
 
-
-def decision_options(function: Function) -> Function:
-    options = (
-        click.option(
-            "--scorer", metavar="NAME", help="mahalanobis, energy, msp, maxlogit, residual or vim."
-        ),
-        click.option("--threshold", metavar="NAME", help="How the threshold is set: quantile."),
-        click.option(
-            "--accept", type=float, metavar="SHARE", help="Of known clips; 0.95 by default."
-        ),
-    )
-    for option in reversed(options):
-        function = option(function)
-    return function
+decision_options = together(
+    click.option(
+        "--scorer", metavar="NAME", help="mahalanobis, energy, msp, maxlogit, residual or vim."
+    ),
+    click.option("--threshold", metavar="NAME", help="How the threshold is set: quantile."),
+    click.option("--accept", type=float, metavar="SHARE", help="Of known clips; 0.95 by default."),
+)
 
 
 @click.command(cls=Job, no_args_is_help=True)
@@ -138,29 +132,7 @@ def _listed(value: Any) -> list[str]:
     help="csv, unless --out ends in .jsonl.",
 )
 @decision_options
-@click.option(
-    "--segment",
-    type=click.Choice(["subtitles", "pauses"]),
-    help="Cut long recordings, for a timeline of intents.",
-)
-@click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    callback=assignments,
-    metavar="ROLE=NAME",
-    help="Name a table's column.",
-)
-@click.option(
-    "--media-root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where the table's files are.",
-)
-@click.option("--transcribe", metavar="MODEL|never", help="Whisper, if not the recipe's.")
-@click.option("--language", metavar="CODE", help="What is spoken.")
-@click.option("--max-seconds", type=float, help="The longest clip: 600 by default.")
-@click.option("--max-pixels", type=int, help="The largest picture: 8K by default.")
-@click.option("--stall-seconds", type=float, help="Give up on a stuck decoder: 60 by default.")
+@source_options
 @click.option(
     "--text-model", metavar="MODEL", help="Where the recipe's text model is, if it has moved."
 )
@@ -198,7 +170,9 @@ def predict_command(
         source, **{name: value for name, value in given.items() if value is not None}
     )
     form = form or ("jsonl" if out and out.suffix == ".jsonl" else "csv")
-    table = tabulate(predictions, predictor.modalities, form, timeline=bool(given["segment"]))
+    table = tabulate(
+        predictions, predictor.modalities, form, timeline=given["segment"] not in (None, "never")
+    )
     if out:
         write_atomically(out, table)
     else:
