@@ -45,6 +45,7 @@ def finish(process):
 
 def _run(name, arguments, log, constants, cwd):
     os.chdir(cwd)
+    os.environ["LOKY_MAX_CPU_COUNT"] = "2"  # so that clips are decoded nearly in order anywhere
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)

@@ -184,7 +184,8 @@ def test_resumes_to_the_run_that_was_never_stopped(trained, tmp_path, monkeypatc
 def test_takes_every_score(trained):
     assert set(SCORES) <= set(trained.metrics["scorers"])
     rows = np.arange(len(trained.store))[-30:]
-    _, verdicts = trained.predictor.model.judge(trained.store, rows, "mahalanobis", 0.95)
+    model = trained.predictor.model
+    _, verdicts = model.judge(trained.store, rows, model.network.settings)
     for name in SCORES:
         assert np.isfinite(verdicts.scores[name]).all()
         assert np.ptp(verdicts.scores[name]) > 0

@@ -89,7 +89,7 @@ def judge(
             log.warning(
                 "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
                 "clips, not %g%%.",
-                *(" and ".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
+                *("+".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
             )
     return Verdicts(outputs.logits.argmax(1), confidences, scores, own, thresholds)
 
