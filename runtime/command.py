@@ -41,7 +41,8 @@ def start_job() -> None:
     """Set a process up to log to stderr and to stop on SIGTERM."""
     handle_sigterm()
     _keep_freed_memory()
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger = logging.getLogger("mintood")
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)

@@ -110,7 +110,7 @@ def test_frames_are_sampled_by_time(tmp_path):
         "copy",
         tmp_path / "late.mkv",
     )
-    assert len(decoded(tmp_path / "late.mkv")[0]) == 8
+    assert len(decoded(tmp_path / "late.mkv")[0]) in (8, 9)  # ffmpeg 7 rounds the end up
 
 
 @pytest.mark.parametrize(
