@@ -46,6 +46,10 @@ class Digests:
             else:
                 self.known[path] = digest.tobytes().hex()
 
+    def paths(self) -> dict[str, str]:
+        """One path for each known digest."""
+        return {content: path for path, content in self.known.items()}
+
     def read_the_rest(self) -> None:
         with (
             progress("Reading", len(self.unread), "files", summary=False) as advance,

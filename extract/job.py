@@ -105,8 +105,9 @@ def preview(source: Place, out: Place, options: Options | None = None) -> list[s
     share, shards = Share(rows, out, recipe, options), Shards(out)
     digests = Digests(share.paths_to_read(), shards)
     records = [to_record(row, digests.known.get(row.path or "")) for row in rows]
-    paths = {content: path for path, content in digests.known.items()}
-    tasks = [] if recipe.segment == "pauses" else share.media_tasks(records, paths, shards)
+    tasks = (
+        [] if recipe.segment == "pauses" else share.media_tasks(records, digests.paths(), shards)
+    )
     files = {*digests.unread, *(task.path for task in tasks)}
     megabytes = sum(Path(path).stat().st_size for path in files) / 1e6
 

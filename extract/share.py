@@ -62,7 +62,7 @@ class Share:
         self._refuse_before_reading(digests)
         with deferred_stop(), shards:
             digests.read_the_rest()
-            paths = {content: path for path, content in digests.known.items()}
+            paths = digests.paths()
             pairs, failures = self._records(digests)
             if self.recipe.segment == "pauses":
                 records = [record for _, record in pairs]
@@ -125,11 +125,10 @@ class Share:
         if "text" not in self.recipe.modalities:
             return []
         distinct = {record.transcript: record for record in records if record.transcript}
-        keyed = ((self.recipe.key("text", text), record) for text, record in distinct.items())
         return [
             record
-            for key, record in keyed
-            if not (shards.has("text", key) and shards.has("tokens", key))
+            for text, record in distinct.items()
+            if not shards.has_text(self.recipe.key("text", text))
         ]
 
     def _refuse_before_reading(self, digests: Digests) -> None:
@@ -151,8 +150,9 @@ class Share:
         pairs, failures = [], []
         text_is_enough = self.options.modalities == ("text",)
         for row in self.rows:
-            content = digests.known.get(row.path or "") if self._reads(row) else None
-            if content or not self._reads(row) or (text_is_enough and row.transcript is not None):
+            reads = self._reads(row)
+            content = digests.known.get(row.path or "") if reads else None
+            if content or not reads or (text_is_enough and row.transcript is not None):
                 pairs.append((row.id, to_record(row, content)))
             else:
                 reason = digests.unreadable.get(row.path or "", NOT_FOUND.format(row.file))

@@ -67,11 +67,11 @@ def _check_on_disk(records: Sequence[Record], recipe: Recipe, shards: Shards) ->
 
     def is_whole(record: Record) -> bool:
         parts = media_parts(recipe, record.file, needs_words=False) if record.content else ()
-        keys = [(part, recipe.key(part, record.media)) for part in parts]
+        if not all(shards.has(part, recipe.key(part, record.media)) for part in parts):
+            return False
         if record.transcript and "text" in recipe.modalities:
-            key = recipe.key("text", record.transcript)
-            keys += [("text", key), ("tokens", key)]
-        return all(shards.has(kind, key) for kind, key in keys)
+            return shards.has_text(recipe.key("text", record.transcript))
+        return True
 
     if lost := [record.id for record in records if not is_whole(record)]:
         raise MintoodError(

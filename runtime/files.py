@@ -56,6 +56,11 @@ def lock_folder(folder: Path) -> Iterator[None]:
         yield
 
 
+def is_occupied(folder: Path) -> bool:
+    """Whether anything but a lock or another hidden file is there."""
+    return folder.is_file() or any(folder.glob("[!.]*"))
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -32,7 +32,7 @@ class Hardware:
         if precision != "auto" and precision not in PRECISIONS:
             raise UsageError(f"Precision {precision!r} is none of auto, {', '.join(PRECISIONS)}.")
         # torch sizes its pool by the machine's cores, not by the container's quota.
-        torch.set_num_threads(min(torch.get_num_threads(), cpu_quota()))
+        torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
         return cls(chosen, PRECISIONS.get(precision) or _fastest_dtype(chosen))
@@ -80,11 +80,6 @@ def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
         return host.numpy().copy()  # gives the pinned block back
 
     return wait
-
-
-def cpu_quota() -> int:
-    """The cores that this job may use, by affinity and by cgroup."""
-    return joblib.cpu_count()
 
 
 class BatchLimit:

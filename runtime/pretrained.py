@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, first_line, some
 
 _UNUSED = ("pooler.", "masked_spec_embed")
 
@@ -23,7 +23,7 @@ def loading(folder: Path) -> Iterator[None]:
     except (MintoodError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        cause = first_line(error)
         raise MintoodError(
             f"Cannot load the model in {folder}: {cause} Check that it is whole, and of the kind "
             "that its option asks for."

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mintood.runtime.errors import MintoodError
+from mintood.runtime.errors import MintoodError, first_line
 
 _SETTINGS = (
     "config.json",
@@ -57,9 +57,7 @@ class Weights:
     def pinned(self, option: str) -> "Weights":
         """This model as it is now, with its digest."""
         folder = self.folder(option)
-        paths = _matching(folder, _SETTINGS) + _weight_files(folder)
-        digests = (_digest_once(path, path.stat().st_ctime_ns) for path in paths)
-        identity = hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+        identity = _identity(folder)
         if Path(self.name).is_dir():
             return Weights(str(folder), identity)
         return Weights(self.name, identity, revision=folder.name)
@@ -70,12 +68,13 @@ class Weights:
 
     def checked_folder(self, option: str) -> Path:
         """The folder, provided that it still holds the weights that were pinned."""
-        if self.pinned(option).digest != self.digest:
+        folder = self.folder(option)
+        if _identity(folder) != self.digest:
             raise MintoodError(
                 f"{self.name} is not the model that the features were made with: its files "
                 f"differ. Name the right one with {option}."
             )
-        return self.folder(option)
+        return folder
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -92,6 +91,12 @@ def depth_of(folder: Path) -> int:
         if name in config:
             return config[name]
     raise MintoodError(f"{folder} is no text or audio encoder: its config gives no layer count.")
+
+
+def _identity(folder: Path) -> str:
+    paths = _matching(folder, _SETTINGS) + _weight_files(folder)
+    digests = (_digest_once(path, path.stat().st_ctime_ns) for path in paths)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 
 
 @cache
@@ -140,7 +145,7 @@ def _download(weights: Weights, option: str) -> Path:
     except Exception as error:  # the hub client raises its HTTP library's errors unwrapped
         if cached:
             return cached
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         raise MintoodError(
             f"Cannot get the model {name}: it is no folder here, and the hub gave: {cause}. Fetch "
             "it with `mintood-extract --download-only` where there is internet and share HF_HOME, "

@@ -152,6 +152,10 @@ class Shards:
     def has(self, kind: str, key: bytes) -> bool:
         return key in self.places(kind) or key in self._pending[kind]
 
+    def has_text(self, key: bytes) -> bool:
+        """A transcript's states and token ids lie in two shards, and a kill may leave only one."""
+        return self.has("text", key) and self.has("tokens", key)
+
     def get(self, kind: str, key: bytes) -> np.ndarray | None:
         if key in self._pending[kind]:
             return self._pending[kind][key]
@@ -170,12 +174,7 @@ class Shards:
         """Keep an array of (steps, width). Those of one kind share a width and a type."""
         self._pending[kind][key] = array
         self._pending_bytes += array.nbytes
-        if self._pending_bytes >= FLUSH_BYTES:
-            self.flush()
-        self.flush_if_due()
-
-    def flush_if_due(self) -> None:
-        if time.monotonic() - self._flushed >= FLUSH_SECONDS:
+        if self._pending_bytes >= FLUSH_BYTES or time.monotonic() - self._flushed >= FLUSH_SECONDS:
             self.flush()
 
     def flush(self) -> None:

@@ -102,6 +102,10 @@ def table(path, rows):
     return path
 
 
+def rows_of(text):
+    return list(csv.DictReader(text.splitlines()))
+
+
 def program(name):
     return str(Path(sys.executable).with_name(f"mintood-{name}"))
 

@@ -1,18 +1,13 @@
 """Prediction on raw clips and sentences."""
 
-import csv
 import json
 
 import pytest
-from synthetic import WORDS, clip, command
+from synthetic import WORDS, clip, command, rows_of
 
 from mintood.extract import Options, extract
 from mintood.runtime.errors import MintoodError
 from mintood.train import Predictor, train
-
-
-def rows_of(text):
-    return list(csv.DictReader(text.splitlines()))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Training and prediction, as users run them."""
 
-import csv
 import json
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ import torch
 import transformers
 from processes import finish, start
 from safetensors.torch import load_file
-from synthetic import WORDS, colour_clips, command, feature_store, save_text_model
+from synthetic import WORDS, colour_clips, command, feature_store, rows_of, save_text_model
 
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store import Store
@@ -22,10 +21,6 @@ from mintood.train import Predictor, compare, train
 
 QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
 COLUMNS = ["id", "label", "intent", "confidence", "score", "threshold", "decision"]
-
-
-def rows_of(text):
-    return list(csv.DictReader(text.splitlines()))
 
 
 @pytest.fixture(scope="module")

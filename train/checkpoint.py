@@ -3,7 +3,6 @@
 import json
 import logging
 import time
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from mintood.train.model import save_tensors
+from mintood.train.model import by_group, save_tensors
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +46,11 @@ class Checkpoint:
     def restore(self) -> None:
         if not self.path.exists():
             return
-        groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         try:
             with safe_open(self.path, "pt") as file:
                 history = json.loads(file.metadata()["history"])
-                for key in file.keys():  # noqa: SIM118 (not a dict)
-                    group, _, name = key.partition(".")
-                    groups[group][name] = file.get_tensor(key).clone()
+                keys = file.keys()
+                groups = by_group((key, file.get_tensor(key).clone()) for key in keys)
         except SafetensorError as error:
             log.warning("%s is damaged (%s): training starts again.", self.path, error)
             return

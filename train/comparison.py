@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.runtime.files import lock_folder, write_atomically
+from mintood.runtime.files import is_occupied, lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train.report.pages import write_comparison_report
@@ -110,7 +110,7 @@ def _claim(folder: Path, runs: Mapping[str, Run]) -> None:
     if marker.exists():
         is_ours = json.loads(marker.read_bytes()).items() <= digests.items()
     else:
-        is_ours = not (folder.is_file() or any(folder.glob("[!.]*")))
+        is_ours = not is_occupied(folder)
     if not is_ours:
         raise MintoodError(
             f"{folder} holds other files or other runs, and is left as it is. Choose another "

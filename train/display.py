@@ -5,6 +5,7 @@ from rich.table import Table
 
 from mintood.train.comparison import Comparison
 from mintood.train.run import Result
+from mintood.train.summary import measured
 
 SHOWN = {
     "accuracy": "Accuracy on known clips",
@@ -41,9 +42,9 @@ def show_result(result: Result) -> None:
 
 def show_comparison(comparison: Comparison) -> None:
     console, rows = _console(), comparison.rows
-    metrics = [metric for metric in COMPARED if any(metric in row.means for row in rows)]
+    metrics = measured(COMPARED, rows)
     table = Table("Method", box=None, pad_edge=False)
-    for title in ("Runs", *(COMPARED[metric] for metric in metrics)):
+    for title in ("Runs", *metrics.values()):
         table.add_column(title, justify="right")
     for row in rows:
         table.add_row(row.name, str(row.runs), *map(row.cell, metrics))

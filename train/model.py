@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -80,6 +81,15 @@ def save_tensors(
         partial.chmod(permissions)  # safetensors makes files that only their owner can read
 
 
+def by_group(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, dict[str, torch.Tensor]]:
+    """Sort tensors that were saved as `GROUP.NAME`."""
+    groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+    for key, tensor in tensors:
+        group, _, name = key.partition(".")
+        groups[group][name] = tensor
+    return groups
+
+
 @dataclass(frozen=True)
 class Model:
     network: Method
@@ -121,11 +131,8 @@ class Model:
         widths = {name: config["widths"][name] for name in ordered_modalities(config["widths"])}
         shape = Shape(tuple(config["labels"]), widths, text)
         network = kind(kind.settings_type.parse(config["settings"]), shape)
-        groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         try:
-            for key, tensor in load_file(folder / WEIGHTS).items():
-                group, _, name = key.partition(".")
-                groups[group][name] = tensor
+            groups = by_group(load_file(folder / WEIGHTS).items())
             network.load_state_dict(groups["network"])
             calibrations = {
                 case: Calibration.from_arrays(

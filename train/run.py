@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.runtime.files import PARTIAL, lock_folder, write_atomically
+from mintood.runtime.files import PARTIAL, is_occupied, lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train.calibration import calibrate
@@ -95,7 +95,7 @@ class Run:
         if config and config["run"] == self.digest:
             done = (folder / METRICS).exists()
             return Result(folder, json.loads((folder / METRICS).read_bytes())) if done else None
-        if config or folder.is_file() or any(folder.glob("[!.]*")):
+        if config or is_occupied(folder):
             held = "a run with other settings or data" if config else "other files"
             raise MintoodError(
                 f"{folder} holds {held}, and is left as it is. Choose another --out, or delete it."
@@ -118,9 +118,8 @@ class Run:
                 with hardware.memory_guard(f"--set batch_size below {self.settings.batch_size}"):
                     return self._train(network, folder, hardware)
             except MintoodError:
-                if not (
-                    folder / CHECKPOINT
-                ).exists():  # nothing to lose, so other settings may follow
+                # With nothing to lose, other settings may follow in this folder.
+                if not (folder / CHECKPOINT).exists():
                     (folder / CONFIG).unlink(missing_ok=True)
                 raise
 

@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +51,11 @@ def summarise(name: str, tests: Sequence[dict[str, float]]) -> Row:
     return Row(name, len(tests), means, deviations)
 
 
+def measured(titles: Mapping[str, str], rows: Sequence[Row]) -> dict[str, str]:
+    """Those of the metrics that some row has, with their titles."""
+    return {name: title for name, title in titles.items() if any(name in row.means for row in rows)}
+
+
 def write_summary(rows: Sequence[Row], folder: Path) -> None:
     metrics = list(dict.fromkeys(metric for row in rows for metric in row.means))
     header = [
@@ -85,7 +90,7 @@ def write_summary(rows: Sequence[Row], folder: Path) -> None:
 
 
 def _table(rows: Sequence[Row], escape: Callable[[str], str], plus_minus: str) -> list[list[str]]:
-    metrics = [metric for metric in PAPER_COLUMNS if any(metric in row.means for row in rows)]
+    metrics = measured(PAPER_COLUMNS, rows)
     body = [
         [
             escape(" ".join(row.name.split())),
@@ -94,7 +99,7 @@ def _table(rows: Sequence[Row], escape: Callable[[str], str], plus_minus: str) -
         ]
         for row in rows
     ]
-    return [["Method", "Runs", *(PAPER_COLUMNS[metric] for metric in metrics)], *body]
+    return [["Method", "Runs", *metrics.values()], *body]
 
 
 def _markdown(text: str) -> str:

@@ -41,7 +41,7 @@ class AudioEncoder:
         if any(folder.glob("*processor_config.json")):
             with loading(folder):
                 self.normalise = AutoFeatureExtractor.from_pretrained(folder).do_normalize
-        self.first, last = recipe.layers
+        first, last = recipe.layers
         self.to_the_end = last == config.num_hidden_layers
         config.num_hidden_layers = last
         self.model = load_pretrained(folder, config=config, dtype=torch.float32)
@@ -50,7 +50,7 @@ class AudioEncoder:
             parametrize.remove_parametrizations(positions, "weight")
         hardware.place(self.model, hardware.dtype)
         self.states: list[torch.Tensor] = []
-        for layer in self.model.encoder.layers[self.first - 1 :]:
+        for layer in self.model.encoder.layers[first - 1 :]:
             layer.register_forward_hook(self._keep)
 
         strides, kernels = config.conv_stride, config.conv_kernel

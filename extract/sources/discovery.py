@@ -15,7 +15,7 @@ def choose_tables(tree: Tree) -> dict[Path, str | None]:
     near = [tree.root / name for name in _users_tables(tree) if name.count("/") <= 1]
     near = [path for path in near if path.suffix.lower() in TABLE_SUFFIXES] or near
     top = [path for path in near if path.parent == tree.root]
-    if metadata := [path for path in top if _is_metadata(path)]:
+    if metadata := [path for path in top if is_metadata(path)]:
         return {_only(metadata, tree): None}
 
     # MELD's train table unpacks into a folder, while its dev and test tables lie at the top.
@@ -31,11 +31,11 @@ def choose_tables(tree: Tree) -> dict[Path, str | None]:
             by_split[split].append(path)
     tables: dict[Path, str | None] = {}
     for split in filter(by_split.__contains__, SPLITS):
-        plain = [path for path in by_split[split] if split_named(path.stem) or _is_metadata(path)]
+        plain = [path for path in by_split[split] if split_named(path.stem) or is_metadata(path)]
         tables[_only(plain or by_split[split], tree)] = split
     if len(tables) > 1 or (tables and None not in at_top):
         return tables
-    rest = top or [path for path in near if _is_metadata(path) or len(near) == 1]
+    rest = top or [path for path in near if is_metadata(path) or len(near) == 1]
     return {_only(rest, tree): None} if rest else {}
 
 
@@ -57,7 +57,7 @@ def _run_folders(tree: Tree) -> list[str]:
     return [each for each in folders if any((tree.root / each / mark).exists() for mark in marks)]
 
 
-def _is_metadata(path: Path) -> bool:
+def is_metadata(path: Path) -> bool:
     return path.stem.casefold() == "metadata"
 
 

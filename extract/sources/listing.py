@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mintood.extract.sources.captions import cut_at_subtitles
 from mintood.extract.sources.columns import NamesNoClips, check_roles
-from mintood.extract.sources.discovery import choose_tables, note_unread
+from mintood.extract.sources.discovery import choose_tables, is_metadata, note_unread
 from mintood.extract.sources.folders import list_file, list_folders
 from mintood.extract.sources.rows import Listing
 from mintood.extract.sources.splits import split_mentioned
@@ -63,9 +63,9 @@ def _list(
                 listing = list_tables(tables, chosen, media, need_media=need_media)
                 return replace(listing, notes=listing.notes + note_unread(tree, tables))
             except NamesNoClips:
-                is_aside = [*tables.values()] == [None] and next(
-                    iter(tables)
-                ).stem.casefold() != "metadata"
+                is_aside = all(
+                    split is None and not is_metadata(path) for path, split in tables.items()
+                )
                 if not (is_aside and tree.media):
                     raise
         listing = list_folders(tree)

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mintood.runtime.errors import UsageError
 from mintood.train.method import Shape
 from mintood.train.methods.baseline import Baseline, Fusion
 from mintood.train.networks.crossmodal import CrossLayer, never_empty, resize
 from mintood.train.networks.text import TextNetwork
-from mintood.train.networks.transformer import Dropouts
+from mintood.train.networks.transformer import Dropouts, check_heads
 from mintood.train.sequences import Inputs
 from mintood.train.settings import Settings, paper
 
@@ -33,10 +32,7 @@ class SDIFFusion(Fusion):
     def __init__(self, settings: SDIFSettings, shape: Shape) -> None:
         super().__init__()
         width, dropout = settings.width, settings.fusion_dropout
-        if width % settings.self_heads:
-            raise UsageError(
-                f"A width of {width} cannot be shared among {settings.self_heads} heads."
-            )
+        check_heads(width, settings.self_heads)
         self.resize = nn.ModuleDict(
             {name: resize(stored, width) for name, stored in shape.widths.items()}
         )

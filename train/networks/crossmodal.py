@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mintood.runtime.errors import UsageError
 from mintood.runtime.hardware import send
-from mintood.train.networks.transformer import Dropouts, Layer, sinusoids
+from mintood.train.networks.transformer import Dropouts, Layer, check_heads, init_xavier, sinusoids
 from mintood.train.sequences import Sequences
 
 
@@ -27,8 +26,7 @@ class CrossLayer(Layer):
     """A transformer layer whose keys and values may come from other sequences."""
 
     def __init__(self, width: int, heads: int, dropouts: Dropouts, pre_norm: bool) -> None:
-        if width % heads:
-            raise UsageError(f"A width of {width} cannot be shared among {heads} heads.")
+        check_heads(width, heads)
         super().__init__(width, heads, 4 * width, dropouts, pre_norm)
 
     def forward(
@@ -55,9 +53,7 @@ class CrossLayer(Layer):
         query, key, value = (
             F.linear(*each).unflatten(2, (self.heads, -1)).transpose(1, 2) for each in maps
         )
-        dropout = self.dropouts.attention if self.training else 0.0
-        attended = F.scaled_dot_product_attention(query, key, value, mask, dropout)
-        return self._drop(self.out(attended.transpose(1, 2).flatten(2)), self.dropouts.residual)
+        return self._attention(query, key, value, mask=mask)
 
 
 class Stack(nn.Module):
@@ -79,10 +75,7 @@ class Stack(nn.Module):
         super().__init__()
         self.scale = math.sqrt(width) if scaled else 1.0
         self.layers = nn.ModuleList(CrossLayer(width, heads, dropouts, True) for _ in range(layers))
-        for module in self.layers.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.xavier_uniform_(module.weight)
-                nn.init.zeros_(module.bias)
+        init_xavier(self.layers)
         self.dropout, self.norm = nn.Dropout(input_dropout), nn.LayerNorm(width)
 
     def forward(

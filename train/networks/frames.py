@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mintood.runtime.errors import UsageError
-from mintood.train.networks.transformer import Dropouts, Layer, sinusoids
+from mintood.train.networks.transformer import Dropouts, Layer, check_heads, init_xavier, sinusoids
 from mintood.train.sequences import Packing, Sequences
 
 
@@ -48,16 +47,12 @@ class FrameEncoder(nn.Module):
         super().__init__()
         self.narrow = nn.Linear(stored, width) if width else None
         self.width, self.mask_padding = width or stored, mask_padding
-        if self.width % heads:
-            raise UsageError(f"A width of {self.width} cannot be shared among {heads} heads.")
+        check_heads(self.width, heads)
         dropouts = Dropouts(inner=0.1, residual=0.2)
         self.layers = nn.ModuleList(
             Layer(self.width, heads, 4 * self.width, dropouts, pre_norm=True) for _ in range(layers)
         )
-        for module in self.layers.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.xavier_uniform_(module.weight)
-                nn.init.zeros_(module.bias)
+        init_xavier(self.layers)
         self.norm, self.project = nn.LayerNorm(self.width), nn.Linear(self.width, out)
 
     def forward(self, frames: Sequences) -> Tensor:

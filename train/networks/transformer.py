@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mintood.runtime.errors import UsageError
+
 
 @dataclass(frozen=True)
 class Dropouts:
@@ -43,9 +45,14 @@ class Layer(nn.Module):
 
     def _attend(self, states: Tensor, mask: Tensor | None) -> Tensor:
         query, key, value = self.qkv(states).unflatten(2, (3, self.heads, -1)).unbind(2)
+        return self._attention(*(each.transpose(1, 2) for each in (query, key, value)), mask=mask)
+
+    def _attention(
+        self, query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None
+    ) -> Tensor:
+        """From three of (rows, heads, steps, head width) to (rows, steps, width)."""
         dropout = self.dropouts.attention if self.training else 0.0
-        heads = (each.transpose(1, 2) for each in (query, key, value))
-        attended = F.scaled_dot_product_attention(*heads, attn_mask=mask, dropout_p=dropout)  # type: ignore[misc]
+        attended = F.scaled_dot_product_attention(query, key, value, mask, dropout)
         return self._drop(self.out(attended.transpose(1, 2).flatten(2)), self.dropouts.residual)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
@@ -54,6 +61,18 @@ class Layer(nn.Module):
 
     def _drop(self, values: Tensor, share: float) -> Tensor:
         return F.dropout(values, share, self.training)
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        raise UsageError(f"A width of {width} cannot be shared among {heads} heads.")
+
+
+def init_xavier(layers: nn.Module) -> None:
+    for module in layers.modules():
+        if isinstance(module, nn.Linear):
+            nn.init.xavier_uniform_(module.weight)
+            nn.init.zeros_(module.bias)
 
 
 def sinusoids(steps: int, width: int, device: torch.device) -> Tensor:

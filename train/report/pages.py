@@ -11,7 +11,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 from mintood.runtime.files import write_atomically
 from mintood.train.decisions import Tested
 from mintood.train.report import figures
-from mintood.train.summary import PAPER_COLUMNS, Row
+from mintood.train.summary import PAPER_COLUMNS, Row, measured
 from mintood.train.task import OOD, UNKNOWN
 
 MISTAKES_SHOWN = 10
@@ -53,11 +53,7 @@ def write_comparison_report(
     unfinished: int,
 ) -> None:
     """`runs` has, for each variant, the test metrics of each of its subfolders."""
-    columns = {
-        name: title
-        for name, title in PAPER_COLUMNS.items()
-        if any(name in row.means for row in rows)
-    }
+    columns = measured(PAPER_COLUMNS, rows)
     plots = {
         title: figures.ranking(
             list(runs),
