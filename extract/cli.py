@@ -31,11 +31,16 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @click.command(cls=Job, no_args_is_help=True)
 @click.argument("source", required=False, type=click.Path(path_type=Path))
 @click.argument("out", metavar="[OUT.h5]", required=False, type=click.Path(path_type=Path))
-@click.option("--preset", type=click.Choice(["default", "paper", "small"]), help="The recipe.")
+@click.option(
+    "--preset", type=click.Choice(["default", "best", "paper", "small"]), help="The recipe."
+)
 @click.option("--modalities", callback=comma_list, metavar="LIST", help="Of text,video,audio.")
 @click.option("--text-model", metavar="MODEL", help="A hub name or a folder.")
 @click.option("--video-model", metavar="MODEL", help="The same, in timm's format.")
 @click.option("--audio-model", metavar="MODEL", help="The same, of WavLM's family.")
+@click.option(
+    "--sentence-model", metavar="MODEL|never", help="A frozen encoder's view, as `best` has."
+)
 @click.option(
     "--text-layer", type=int, metavar="N", help="Keep this layer; training tunes the rest."
 )

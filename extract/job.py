@@ -122,7 +122,7 @@ def preview(source: Place, out: Place, options: Options | None = None) -> list[s
         f"Splits: {tally('split')}",
         *(f"{part.capitalize()}: {recipe.describe(part)}" for part in plan.parts),
         f"To do: {len(files):,} media files ({megabytes:,.1f} MB), "
-        f"{len(share.text_tasks(records, shards)):,} transcripts",
+        f"{max(map(len, share.text_tasks(records, shards).values()), default=0):,} transcripts",
     ]
 
 
@@ -142,7 +142,7 @@ def download(
     else:
         recipe = choose_recipe(options, None)
         speech = ["speech"] if recipe.speech and "text" in recipe.modalities else []
-        parts = [*recipe.modalities, *speech]
+        parts = [*dict.fromkeys([*recipe.modalities, *recipe.text_parts]), *speech]
     models = {part: getattr(recipe, part).model for part in parts}
     for part, model in models.items():
         model.folder(MODEL_OPTIONS[part])

@@ -15,6 +15,7 @@ from mintood.store.recipe import (
     MODEL_OPTIONS,
     PRESETS,
     Recipe,
+    SentenceRecipe,
     SpeechRecipe,
     ordered_modalities,
 )
@@ -31,6 +32,8 @@ class Options:
     text_model: str | None = None
     video_model: str | None = None
     audio_model: str | None = None
+    sentence_model: str | None = None
+    """A sentence encoder, or `never`."""
     text_layer: int | None = None
     audio_layers: tuple[int, int] | None = None
     audio_pool: int | None = None
@@ -80,6 +83,7 @@ def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
     elif options.preset:
         preset = PRESETS[options.preset]
         recipe = replace(recipe, text=preset.text, video=preset.video, audio=preset.audio)
+        recipe = replace(recipe, sentence=preset.sentence or recipe.sentence)
         if recipe.speech and preset.speech:
             recipe = recipe.with_part("speech", model=preset.speech.model)
 
@@ -87,6 +91,9 @@ def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
         recipe = replace(recipe, speech=None)
     elif options.transcribe and not recipe.speech:
         recipe = replace(recipe, speech=SpeechRecipe(Weights(options.transcribe)))
+    if options.sentence_model:
+        sentence = SentenceRecipe(Weights(str(options.sentence_model)))
+        recipe = replace(recipe, sentence=None if options.sentence_model == "never" else sentence)
     changes: dict[str, dict[str, Any]] = {
         "text": {"model": options.text_model, "layer": options.text_layer},
         "video": {"model": options.video_model, "fps": options.fps},
@@ -96,6 +103,7 @@ def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
             "pool": options.audio_pool,
         },
         "speech": {"model": options.transcribe, "language": options.language},
+        "sentence": {},
     }
     for part, fields in changes.items():
         if not getattr(recipe, part):

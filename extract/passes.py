@@ -146,23 +146,26 @@ def _joined(sounds: list[Sound]) -> np.ndarray:
     return samples
 
 
-def encode_text(records: Sequence[Record], encoders: Encoders, shards: Shards) -> dict[str, str]:
+def encode_text(
+    records: Sequence[Record], encoders: Encoders, shards: Shards, part: str = "text"
+) -> dict[str, str]:
     """Encode each record's transcript. Return the reasons for failure, by transcript."""
-    encoder, failures, cut = encoders.text, {}, []
+    encoder, failures, cut = getattr(encoders, part), {}, []
     shards.provenance = encoders.provenance
     transcripts = [record.transcript or "" for record in records]
 
     def save(row: int, states: np.ndarray) -> None:
-        key, ids = encoders.recipe.key("text", transcripts[row]), tokens.pop(row)
-        if np.isfinite(states).all():
+        key, ids = encoders.recipe.key(part, transcripts[row]), tokens.pop(row)
+        if not np.isfinite(states).all():
+            failures[transcripts[row]] = NOT_FINITE.format(part)
+            return
+        if part == "text":
             shards.add("tokens", key, ids[:, None])
-            shards.add("text", key, states)
-        else:
-            failures[transcripts[row]] = NOT_FINITE.format("text")
+        shards.add(part, key, states)
 
     tokens: dict[int, np.ndarray] = {}
     lane, size = Lane(encoder, save), encoder.limit.most
-    with progress("Text", len(records), "transcripts") as advance:
+    with progress(part.capitalize(), len(records), "transcripts") as advance:
         for start in range(0, len(records), size):
             for row, ids in enumerate(encoder.tokenize(transcripts[start : start + size]), start):
                 tokens[row] = ids

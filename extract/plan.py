@@ -32,9 +32,8 @@ class Plan:
             if row.path and row.file
         }
         parts = {part for end, mute in kinds for part in media_parts(self.recipe, f"_{end}", mute)}
-        has_words = "speech" in parts or any(row.transcript for row in self.rows)
-        if has_words and "text" in self.recipe.modalities:
-            parts.add("text")
+        if "speech" in parts or any(row.transcript for row in self.rows):
+            parts.update(self.recipe.text_parts)
         return sorted(parts)
 
 

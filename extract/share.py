@@ -78,17 +78,17 @@ class Share:
                 reasons[task.record.media] = reason
             tasks = tasks[len(reasons) :]
 
-        def untold() -> list[Record]:
+        def untold() -> dict[str, list[Record]]:
             return self.text_tasks([each for _, each in pairs if each.media not in reasons], shards)
 
-        if untold():
-            _ = encoders.text  # a bad model should fail now, not after hours of media
+        for part in untold() if tasks else ():
+            getattr(encoders, part)  # a bad model should fail now, not after hours of media
         media = MediaPass(tasks, encoders, shards, self.options)
         with deferred_stop(), shards:
             reasons |= media.run()
             pairs = [(origin, self._with_words(record, shards)) for origin, record in pairs]
-            if records := untold():
-                reasons |= encode_text(records, encoders, shards)
+            for part, records in untold().items():
+                reasons |= encode_text(records, encoders, shards, part)
 
         kept = []
         for origin, record in pairs:
@@ -120,16 +120,18 @@ class Share:
                     )
         return list(tasks.values())
 
-    def text_tasks(self, records: Sequence[Record], shards: Shards) -> list[Record]:
-        """One record for each transcript that the shards lack."""
-        if "text" not in self.recipe.modalities:
-            return []
+    def text_tasks(self, records: Sequence[Record], shards: Shards) -> dict[str, list[Record]]:
+        """For each text encoder that has work, one record for each transcript to read."""
         distinct = {record.transcript: record for record in records if record.transcript}
-        return [
-            record
-            for text, record in distinct.items()
-            if not shards.has_text(self.recipe.key("text", text))
-        ]
+        tasks = {
+            part: [
+                record
+                for text, record in distinct.items()
+                if not shards.has_whole(part, self.recipe.key(part, text))
+            ]
+            for part in self.recipe.text_parts
+        }
+        return {part: lacking for part, lacking in tasks.items() if lacking}
 
     def _refuse_before_reading(self, digests: Digests) -> None:
         """A film that is past a limit should not first be read through for its digest."""

@@ -69,9 +69,10 @@ def _check_on_disk(records: Sequence[Record], recipe: Recipe, shards: Shards) ->
         parts = media_parts(recipe, record.file, needs_words=False) if record.content else ()
         if not all(shards.has(part, recipe.key(part, record.media)) for part in parts):
             return False
-        if record.transcript and "text" in recipe.modalities:
-            return shards.has_text(recipe.key("text", record.transcript))
-        return True
+        words = record.transcript
+        return not words or all(
+            shards.has_whole(part, recipe.key(part, words)) for part in recipe.text_parts
+        )
 
     if lost := [record.id for record in records if not is_whole(record)]:
         raise MintoodError(
@@ -113,6 +114,12 @@ def _departed(before: dict[str, Record], records: Sequence[Record]) -> list[Reco
 
 def _check_nothing_lost(old: Index, new: Index, kept: set[str]) -> None:
     """A clip whose source is away cannot be redone under a new recipe, or for a lost shard."""
+    has_words, has_vector = (new.places[kind]["steps"] > 0 for kind in ("text", "sentence"))
+    if new.recipe.sentence and (unread := np.flatnonzero(has_words & ~has_vector).tolist()):
+        raise MintoodError(
+            f"{some([new.table['id'][row] for row in unread])} need the sentence encoder, and the "
+            "source no longer gives them. Restore them, or pass --prune."
+        )
     rows = {id: row for row, id in enumerate(new.table["id"])}
     moved_to = np.array([rows.get(id, -1) for id in old.table["id"]], int)
     for modality in new.recipe.modalities:

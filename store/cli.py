@@ -37,6 +37,8 @@ def info(path: Path, as_json: bool) -> None:
     click.echo(f"{path}: {len(store):,} clips, {len(store.failed):,} failed, {size}")
     for modality, count in facts["modalities"].items():
         click.echo(f"  {modality}: {count:,} clips; {store.recipe.describe(modality)}")
+    if sentences := int(store.steps("sentence").sum()):
+        click.echo(f"  sentence: {sentences:,} clips; {store.recipe.describe('sentence')}")
     if facts["transcribed"]:
         click.echo(f"  transcribed: {facts['transcribed']:,}; {store.recipe.describe('speech')}")
     splits = {name: facts["labels"].get(name) for name in ("train", "dev", "test", "")}

@@ -35,7 +35,7 @@ def add_embeddings(transcripts: Iterable[str], recipe: Recipe, shards: Shards) -
     tokenizer.enable_truncation(len(places))
     for transcript in dict.fromkeys(transcripts):
         key = recipe.key("text", transcript)
-        if not shards.has_text(key):
+        if not shards.has_whole("text", key):
             ids = np.array(tokenizer.encode(transcript).ids, np.int32)
             summed = weights["word_embeddings.weight"][ids] + places[: len(ids)]
             spread = np.sqrt(summed.var(1, keepdims=True) + config.get("layer_norm_eps", 1e-12))

@@ -25,9 +25,9 @@ def export(store: Store, out: Path) -> None:
         arrays[f"has_{modality}"] = store.steps(modality) > 0
         arrays[modality] = np.full((len(store), store.width(modality)), np.nan, np.float32)
         with progress(f"Pooling {modality}", len(store), summary=False) as advance:
-            for row in range(len(store)):
-                if (steps := store.read(modality, row)) is not None:
-                    arrays[modality][row] = steps.mean(0, dtype=np.float32)
+            for row, mean in enumerate(store.means(modality, range(len(store)))):
+                if mean is not None:
+                    arrays[modality][row] = mean
                 advance(1)
     with atomic_path(out) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

@@ -17,7 +17,7 @@ from mintood.store.recipe import Recipe
 from mintood.store.shards import FEATURE_KINDS, hdf5_in_memory
 
 FORMAT = "mintood-store"
-VERSION = 1
+VERSION = 2
 PLACE = np.dtype([("shard", "<i4"), ("start", "<i8"), ("steps", "<i4"), ("crc32", "<u4")])
 """A row of `places/KIND`. A clip that lacks the modality has shard -1 and no steps."""
 
@@ -66,6 +66,8 @@ class Index:
     failed: list[Failure]
     source: dict[str, Any] = field(default_factory=dict)
     """The options that the source was read with."""
+    version: int = VERSION
+    """Of the file that it was read from."""
 
     def records(self) -> Iterator[Record]:
         return map(Record._make, zip(*(self.table[name] for name in Record._fields), strict=True))
@@ -77,13 +79,17 @@ class Index:
             def load(name: str) -> Any:
                 return json.loads(file[name][()].tobytes())
 
+            places = {kind: each[()] for kind, each in file["places"].items()}
+            if file.attrs["version"] == 1:
+                places["sentence"] = nowhere(len(places["text"]))
             return cls(
                 Recipe.from_json(load("recipe")),
                 {name: load(f"clips/{name}") for name in Record._fields},
-                {kind: file[f"places/{kind}"][()] for kind in FEATURE_KINDS},
+                {kind: places[kind] for kind in FEATURE_KINDS},
                 load("shards"),
                 [Failure(**failure) for failure in load("failed")],
                 load("source"),
+                int(file.attrs["version"]),
             )
 
     def to_hdf5(self, listed_ns: int) -> tuple[memoryview, Stamp]:
@@ -109,6 +115,11 @@ class Index:
             file.attrs.update(format=np.bytes_(FORMAT), version=VERSION)
             file.attrs.update(digest=np.bytes_(stamp.digest), listed_ns=listed_ns)
         return buffer.getbuffer(), stamp
+
+
+def nowhere(clips: int) -> np.ndarray:
+    """The places of clips that all lack a kind of feature."""
+    return np.full(clips, np.array((-1, 0, 0, 0), PLACE))
 
 
 def read_stamp(path: Path) -> Stamp | None:

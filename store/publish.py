@@ -5,11 +5,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import lock_folder, write_atomically
-from mintood.store.index import PLACE, Failure, Index, Record, Stamp, read_stamp
+from mintood.store.index import Failure, Index, Record, Stamp, nowhere, read_stamp
 from mintood.store.recipe import Recipe
 from mintood.store.shards import FEATURE_KINDS, Shards, shard_folder
 
@@ -21,12 +19,10 @@ def locked(path: Path) -> AbstractContextManager[None]:
 
 def feature_key(recipe: Recipe, kind: str, record: Record) -> bytes | None:
     """None if the record has nothing that this kind of feature could be made from."""
-    modality = "text" if kind == "tokens" else kind
-    if modality not in recipe.modalities:
-        return None
-    if modality == "text":
-        return recipe.key("text", record.transcript) if record.transcript else None
-    return recipe.key(modality, record.media) if record.content else None
+    part = "text" if kind == "tokens" else kind
+    if part in recipe.text_parts:
+        return recipe.key(part, record.transcript) if record.transcript else None
+    return recipe.key(part, record.media) if record.content and part in recipe.modalities else None
 
 
 def build_index(
@@ -41,8 +37,8 @@ def build_index(
     places = {}
     for kind in FEATURE_KINDS:
         found = shards.places(kind)
-        places[kind] = np.full(len(records), np.array((-1, 0, 0, 0), PLACE))
-        for row, record in enumerate(records):
+        places[kind] = nowhere(len(records))
+        for row, record in enumerate(records if found else ()):
             place = found.get(feature_key(recipe, kind, record) or b"")
             if place:  # with no steps, its shard is still wanted: it says that the track is absent
                 number = numbers.setdefault(place.shard, len(numbers))

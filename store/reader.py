@@ -1,6 +1,6 @@
 """Reading a store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -93,6 +93,11 @@ class Store:
         self._checked[kind][row] = True
         return out
 
+    def means(self, kind: str, rows: Iterable[int]) -> Iterator[np.ndarray | None]:
+        """Each clip's mean over time, in fp32."""
+        clips = (self.read(kind, row) for row in rows)
+        return (None if steps is None else steps.mean(0, np.float32) for steps in clips)
+
     def _shard(self, number: int) -> Shard:
         if number not in self._shards:
             self._shards[number] = Shard.open(self._folder / self.index.shards[number])
@@ -121,6 +126,11 @@ class Clip:
         """The token ids behind `text`, of shape (steps,)."""
         tokens = self._store.read("tokens", self._row)
         return None if tokens is None else tokens[:, 0]
+
+    @property
+    def sentence(self) -> np.ndarray | None:
+        """The sentence encoder's vector, of shape (1, width), if the recipe has one."""
+        return self._store.read("sentence", self._row)
 
     @property
     def video(self) -> np.ndarray | None:

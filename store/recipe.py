@@ -11,7 +11,9 @@ from mintood.runtime.errors import UsageError
 from mintood.runtime.weights import Weights
 
 MODALITIES = ("text", "video", "audio")
-MODEL_OPTIONS = {name: f"--{name}-model" for name in MODALITIES} | {"speech": "--transcribe"}
+MODEL_OPTIONS = {name: f"--{name}-model" for name in (*MODALITIES, "sentence")} | {
+    "speech": "--transcribe"
+}
 """How users name the model of each part of a recipe."""
 LAST = -1
 """Stands for a model's last layer until its depth is known."""
@@ -43,6 +45,13 @@ class AudioRecipe:
 
 
 @dataclass(frozen=True)
+class SentenceRecipe:
+    """One more vector for each transcript, from an encoder that is never tuned."""
+
+    model: Weights
+
+
+@dataclass(frozen=True)
 class SpeechRecipe:
     model: Weights
     language: str | None = None
@@ -60,6 +69,7 @@ class Recipe:
     """None never transcribes."""
     modalities: tuple[str, ...] = MODALITIES
     segment: str | None = None
+    sentence: SentenceRecipe | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -76,10 +86,17 @@ class Recipe:
             SpeechRecipe(**fields("speech")) if saved["speech"] else None,
             tuple(saved["modalities"]),
             saved["segment"],
+            SentenceRecipe(**fields("sentence")) if saved.get("sentence") else None,
         )
 
+    @property
+    def text_parts(self) -> tuple[str, ...]:
+        """The parts that every transcript goes through."""
+        parts = ("text", "sentence") if self.sentence else ("text",)
+        return parts if "text" in self.modalities else ()
+
     def with_part(self, name: str, **changes: Any) -> "Recipe":
-        """A copy with changes to `text`, `video`, `audio` or `speech`."""
+        """A copy with changes to one of the parts that `MODEL_OPTIONS` names."""
         return replace(self, **{name: replace(getattr(self, name), **changes)})
 
     @cached_property
@@ -90,7 +107,7 @@ class Recipe:
             parts["video"]["fps"] = float(self.video.fps)
         return {
             name: json.dumps(part | {"model": part["model"]["digest"]}, sort_keys=True)
-            for name in (*MODALITIES, "speech")
+            for name in MODEL_OPTIONS
             if (part := parts[name])
         }
 
@@ -146,6 +163,10 @@ PRESETS = {
         SpeechRecipe(Weights("openai/whisper-tiny")),
     ),
 }
+PRESETS["best"] = replace(
+    PRESETS["default"],
+    sentence=SentenceRecipe(Weights("sentence-transformers/all-roberta-large-v1")),
+)
 PRESETS["paper"] = (
     PRESETS["default"]
     .with_part("text", layer=0)

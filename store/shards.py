@@ -25,7 +25,7 @@ from mintood.runtime.files import write_atomically
 
 log = logging.getLogger(__name__)
 
-FEATURE_KINDS = ("text", "tokens", "video", "audio")
+FEATURE_KINDS = ("text", "tokens", "video", "audio", "sentence")
 """Any other kind, such as a file's digest or a transcript, is a cache that no index points to."""
 FLUSH_SECONDS = 20
 FLUSH_BYTES = 64 << 20
@@ -152,9 +152,9 @@ class Shards:
     def has(self, kind: str, key: bytes) -> bool:
         return key in self.places(kind) or key in self._pending[kind]
 
-    def has_text(self, key: bytes) -> bool:
+    def has_whole(self, part: str, key: bytes) -> bool:
         """A transcript's states and token ids lie in two shards, and a kill may leave only one."""
-        return self.has("text", key) and self.has("tokens", key)
+        return self.has(part, key) and (part != "text" or self.has("tokens", key))
 
     def get(self, kind: str, key: bytes) -> np.ndarray | None:
         if key in self._pending[kind]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import PARTIAL
 from mintood.runtime.progress import progress
-from mintood.store.index import VERSION
 from mintood.store.publish import locked
 from mintood.store.reader import Store
 from mintood.store.shards import ShardError, shard_folder, verify_shard
@@ -20,7 +19,7 @@ def describe(store: Store) -> dict[str, Any]:
         labels[split or ""][label or ""] += 1
     present = [path for path in store.shard_paths() if path.exists()]
     return {
-        "format": VERSION,
+        "format": store.index.version,
         "clips": len(store),
         "modalities": {name: int((store.steps(name) > 0).sum()) for name in store.modalities},
         "transcribed": sum(store.column("transcribed")),

@@ -88,7 +88,7 @@ def test_the_papers_study_names_every_method_and_can_start(colours, text_model, 
         )
         for own in study["variants"].values()
     ]
-    assert {run.method for run in runs} == set(METHODS)
+    assert {run.method for run in runs} == set(METHODS) - {"bilstm"}  # the second paper's
     assert len({run.digest for run in runs}) == 18
 
 

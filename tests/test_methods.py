@@ -41,7 +41,7 @@ LABELS = ("go one", "go two", "stop one", "stop two")
 WIDTHS = {"text": synthetic.WIDTH, "video": 24, "audio": 24}
 SCORES = ("mahalanobis", "energy", "msp", "maxlogit", "residual", "vim")
 CPU = Hardware.choose("cpu", "fp32")
-QUICK = {"epochs": 6, "batch_size": 16, "rate": 5e-3, "head_rate": 2e-3}
+QUICK = {"epochs": 6, "batch_size": 16, "rate": 5e-3, "head_rate": 2e-3, "probes": False}
 
 
 def clips(text_alone):
@@ -185,11 +185,19 @@ def test_takes_every_score(trained):
     assert set(SCORES) <= set(trained.metrics["scorers"])
     rows = np.arange(len(trained.store))[-30:]
     model = trained.predictor.model
-    _, verdicts = model.judge(trained.store, rows, model.network.settings)
+    verdicts = model.judge(model.examine(trained.store, rows), model.network.settings)
     for name in SCORES:
         assert np.isfinite(verdicts.scores[name]).all()
         assert np.ptp(verdicts.scores[name]) > 0
     assert trained.metrics["scorers"]["mahalanobis"]["auroc"] >= 75
+
+
+@pytest.mark.parametrize("rule", ["nt", "pareto", "adb"])
+def test_takes_every_threshold(trained, rule):
+    found = trained.predictor.predict(trained.store, threshold=rule)[-30:-6]
+    assert np.mean([each.intent == each.label for each in found]) > 0.8
+    assert np.mean([each.decision == each.label for each in found]) > 0.3
+    assert len({(each.intent, each.threshold) for each in found}) == len(LABELS)
 
 
 def build(variant, text_model, widths=WIDTHS, **values):
@@ -219,10 +227,16 @@ def take_a_step(network, store, precision):
     assert not network.classifier.weight.equal(before)
 
 
-@pytest.mark.parametrize("preset", PAPER_PRESETS)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("variant", "preset"),
+    [
+        *((name, preset) for name in VARIANTS if name != "bilstm" for preset in PAPER_PRESETS),
+        *[("bilstm", "paper-thresholds"), ("text", "paper-thresholds"), ("text", "paper-adb")],
+    ],
+)
 def test_takes_a_step_under_each_paper_preset(variant, preset, stores, text_model):
-    take_a_step(build(variant, text_model, preset=preset), stores["pairs"], "fp32")
+    layer = {"text_layer": 1} if preset == "paper-adb" else {}  # the last of this encoder's two
+    take_a_step(build(variant, text_model, preset=preset, **layer), stores["pairs"], "fp32")
 
 
 @pytest.mark.parametrize("modalities", ["text video audio", "text audio", "text"])

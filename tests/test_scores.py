@@ -12,7 +12,7 @@ from sklearn.covariance import EmpiricalCovariance, LedoitWolf
 from sklearn.preprocessing import normalize
 
 from mintood.train.calibration import Calibration
-from mintood.train.metrics import after_rejection, classification, detection
+from mintood.train.metrics import after_rejection, calibration_error, classification, detection
 from mintood.train.scores import LastLayer, Scores
 
 RNG = np.random.default_rng(0)
@@ -44,6 +44,25 @@ def test_mahalanobis_is_scikit_learns(unit, estimator):
     expected = -np.min([covariance.mahalanobis(test - mean) for mean in means], 0)
     ours = scored(unit=unit, shrinkage=None if unit else 0.0)
     np.testing.assert_allclose(ours["mahalanobis"], expected, rtol=1e-8)
+
+
+def test_relative_mahalanobis_is_the_gain_over_one_gaussian_for_all_classes():
+    train, targets = TRAIN[[*range(10), *range(60, 70), *range(90, 100)]], np.repeat([0, 1, 2], 10)
+    scores = Scores.fit(train, logits(train), targets, HEAD, False, 0.0)(TEST, logits(TEST))
+    expected = scores["mahalanobis"] + EmpiricalCovariance().fit(train).mahalanobis(TEST)
+    np.testing.assert_allclose(scores["relative"], expected, rtol=1e-6)
+
+
+def test_calibration_error():
+    right, confidences = np.array([1, 0, 1, 1], bool), np.array([0.9, 0.9, 0.5, 1])
+    assert calibration_error(right, confidences) == pytest.approx(100 * (0.8 + 0.5 + 0) / 4)
+
+
+def test_the_promise_is_what_many_dev_sets_give():
+    thresholds = np.sort(np.random.default_rng(0).random((20_000, 59)), 1)[:, 2]
+    promise = Calibration(None, None, {"msp": np.zeros(59)}).promise(0.95)
+    expected = 1 - thresholds.mean(), *np.quantile(1 - thresholds, [0.05, 0.95])
+    assert promise[1:] == pytest.approx(100 * np.array(expected), abs=0.2)
 
 
 def test_scores_are_pytorch_oods():
@@ -139,6 +158,7 @@ def test_after_rejection():
             "unknown_f1": 80,
             "known_accepted": 75,
             "unknown_rejected": 100,
+            "accepted_error": 100 / 3,
             "rejected": 50,
         }
     )
@@ -148,6 +168,6 @@ def test_after_rejection():
     ("clips", "accept", "rank"), [(99, 0.95, 5), (98, 0.95, 4), (19, 0.9, 2), (5, 0.95, 1)]
 )
 def test_the_threshold_has_the_finite_sample_correction(clips, accept, rank):
-    calibration = Calibration(None, {"msp": np.arange(1.0, clips + 1)}, 1.0)
+    calibration = Calibration(None, None, {"msp": np.arange(1.0, clips + 1)})
     assert calibration.threshold("msp", accept) == rank
     assert calibration.threshold("msp", 1.0) == -np.inf

@@ -66,12 +66,14 @@ def test_plain_h5py_reads_it_as_the_docs_say(store):
     assert zlib.crc32(scope["frames"]) == scope["crc32"]
 
 
-def test_the_first_released_format_still_opens():
-    store = Store(Path(__file__).parent / "released/1/store.h5")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_format_still_opens(version):
+    store = Store(Path(__file__).parent / f"released/{version}/store.h5")
     verify(store)
     # Today's keys still find its features, so extracting again redoes nothing.
     found = build_index(Shards(store.path), store.recipe, list(store.index.records()))
-    assert all(places["steps"].all() for places in found.places.values())
+    lacking = [kind for kind, places in found.places.items() if not places["steps"].all()]
+    assert lacking == ["sentence"] * (version == 1)
     clip = store["red/0.mp4"]
     assert (len(store), clip.label, clip.transcript) == (12, "red", "red please")
     assert clip.tokens.tolist() == [2, 5, 9, 3]

@@ -47,14 +47,9 @@ def test_the_model_folder(trained):
     metrics = json.loads((trained.folder / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] == 100
     assert metrics["test"]["auroc"] > 95
-    assert list(metrics["scorers"]) == [
-        "mahalanobis",
-        "energy",
-        "msp",
-        "maxlogit",
-        "residual",
-        "vim",
-    ]
+    assert {*metrics["scorers"]} == {
+        *("blend", "mahalanobis", "relative", "energy", "msp", "maxlogit", "residual", "vim")
+    }
     assert [epoch["clips"] for epoch in metrics["epochs"]] == [72] * 8
 
     rows = rows_of((trained.folder / "predictions.csv").read_text())
@@ -212,8 +207,9 @@ def test_an_encoder_of_another_family_is_used_frozen(tmp_path, caplog):
     assert "used frozen" in caplog.text
 
 
-def test_a_model_of_the_first_released_format_predicts_as_it_did():
-    released = Path(__file__).parent / "released/1"
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_model_of_a_released_format_predicts_as_it_did(version):
+    released = Path(__file__).parent / "released" / version
     found = {
         each.id: each
         for each in Predictor.load(released / "model", precision="fp32").predict(
@@ -228,6 +224,7 @@ def test_a_model_of_the_first_released_format_predicts_as_it_did():
             row["decision"],
         )
         assert found[row["id"]].score == pytest.approx(float(row["score"]), rel=1e-2)
+        assert found[row["id"]].confidence == pytest.approx(float(row["confidence"]), abs=1e-3)
 
 
 def test_a_comparison_in_parts(colours, tmp_path):

@@ -1,43 +1,83 @@
-"""Fitting scores on train and thresholds on dev, for each set of modalities a clip may have."""
+"""What turns outputs into decisions, for the clips that have one set of modalities."""
 
 import math
-from dataclasses import dataclass, fields
-from itertools import combinations
-from typing import Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
-from mintood.runtime.hardware import Hardware
-from mintood.train.batches import Reader
-from mintood.train.inference import Case, Outputs, infer
-from mintood.train.method import Method
-from mintood.train.networks.heads import CosineHead
-from mintood.train.scores import LastLayer, Scores
-from mintood.train.task import Task, presence
+from mintood.runtime.errors import MintoodError
+from mintood.train.blend import Blend
+from mintood.train.inference import Case
+from mintood.train.probes import Opinions, modality_of
+from mintood.train.scores import Scores
+from mintood.train.settings import Settings
+from mintood.train.thresholds import Evidence
 
-MOST_CLIPS = 20_000
-"""About as many clips are fitted on, at most. More would cost memory and change little."""
-ENOUGH_DEV_CLIPS = 20
+
+class Promise(NamedTuple):
+    """The share of new known clips that a threshold accepts, in percent."""
+
+    dev_clips: int
+    expected: float
+    low: float
+    high: float
+    """Nine dev sets in ten give a threshold whose true share lies between the two."""
 
 
 @dataclass(frozen=True)
 class Calibration:
     scores: Scores
+    blend: Blend
     dev: dict[str, np.ndarray]
-    """Each score of the dev clips, sorted."""
-    temperature: float
+    """Each score of the dev clips, sorted. A probe's is under the name of its kind."""
+    centres: np.ndarray | None = None
+    """The classes' mean features."""
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    """For `train` and `dev`."""
+    fitted: dict[str, np.ndarray] = field(default_factory=dict)
+    """The thresholds for each class that have been asked for so far."""
+
+    def scored(
+        self, features: np.ndarray, logits: np.ndarray, opinions: Opinions
+    ) -> dict[str, np.ndarray]:
+        """Every score, the probes' among them."""
+        found = self.scores(features, logits)
+        found |= {kind: each.max(1) for kind, each in opinions.items()}
+        if "relative" in self.dev:
+            found["blend"] = self.blended(found, list(opinions))
+        return {name: found[name] for name in self.dev or found}
+
+    def blended(self, found: dict[str, np.ndarray], probes: list[str]) -> np.ndarray:
+        def standardised(name: str) -> np.ndarray:
+            dev = self.dev[name]
+            return np.nan_to_num((found[name] - dev.mean()) / (dev.std() or 1))
+
+        parts = self.blend.parts(probes)
+        return np.dot(list(parts.values()), [standardised(name) for name in parts])
 
     def threshold(self, scorer: str, accept: float) -> float:
-        """The highest threshold that a new known clip passes with probability `accept` or more.
+        """The highest threshold that a new known clip passes with probability `accept` or more."""
+        if scorer not in self.dev:
+            raise _too_old(f"--scorer {scorer}")
+        return -math.inf if accept == 1 else float(self.dev[scorer][self._rank(accept) - 1])
 
-        A new clip is as likely to take any rank among n dev clips, hence n + 1. With too few
-        clips for that promise, it is the lowest dev score.
-        """
-        ranked = self.dev[scorer]
-        rank = math.floor((len(ranked) + 1) * (1 - accept) + 1e-9)
-        return -math.inf if accept == 1 else float(ranked[min(max(rank, 1), len(ranked)) - 1])
+    def promise(self, accept: float) -> Promise:
+        from scipy.special import betaincinv
+
+        clips, rank = len(self.dev["msp"]), self._rank(accept)
+        above = clips + 1 - rank
+        shares = above / (clips + 1), *betaincinv(above, rank, [0.05, 0.95])
+        return Promise(clips, *(100 * float(1 if accept == 1 else each) for each in shares))
+
+    def class_thresholds(self, rule: Settings) -> np.ndarray:
+        if self.centres is None:
+            raise _too_old(f"--threshold {rule.threshold}")
+        key = f"{rule.threshold} {rule.threshold_split} {rule.ties} {rule.threshold_cap}"
+        if key not in self.fitted:
+            evidence = self.evidence[rule.threshold_split]
+            self.fitted[key] = evidence.thresholds(len(self.centres), rule)
+        return self.fitted[key]
 
     def standing(self, scorer: str, scores: np.ndarray) -> np.ndarray:
         """Where scores stand among the dev clips', from 0 to 1: a scale that all cases share."""
@@ -46,77 +86,37 @@ class Calibration:
         # Past either end the order is kept, so that no ties arise.
         return inside + (scores - scores.clip(ranked[0], ranked[-1])) / (np.ptp(ranked) or 1)
 
+    def _rank(self, accept: float) -> int:
+        """A new clip is as likely to take any rank among n dev clips, hence n + 1. With too few
+        clips for the promise, the threshold is the lowest dev score.
+        """
+        clips = len(self.dev["msp"])
+        return min(max(math.floor((clips + 1) * (1 - accept) + 1e-9), 1), clips)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
-        fitted = {field.name: getattr(self.scores, field.name) for field in fields(Scores)}
-        dev = {f"dev_{name}": scores for name, scores in self.dev.items()}
-        return fitted | dev | {"temperature": np.array([self.temperature])}
+        groups = {"dev": self.dev, "blend": vars(self.blend), "fitted": self.fitted}
+        groups |= {f"on{split}": vars(each) for split, each in self.evidence.items()}
+        named = {f"{group}_{name}": x for group in groups for name, x in groups[group].items()}
+        return self.scores.to_arrays() | named | {"means": np.asarray(self.centres)}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
-        scores = Scores(*(arrays[field.name] for field in fields(Scores)))
-        dev = {name[4:]: array for name, array in arrays.items() if name.startswith("dev_")}
-        return cls(scores, dev, arrays["temperature"].item())
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Calibration":
+        def group(prefix: str) -> dict[str, np.ndarray]:
+            pairs = ((name.partition("_"), array) for name, array in arrays.items())
+            return {name: array for (head, _, name), array in pairs if head == prefix}
+
+        scores = Scores.from_arrays(arrays)
+        if "temperature" in arrays:  # format 1
+            return cls(scores, Blend(1 / arrays["temperature"], np.ones(1)), group("dev"))
+        evidence = {split: Evidence(**group(f"on{split}")) for split in ("train", "dev")}
+        blend = Blend(**group("blend"))
+        return cls(scores, blend, group("dev"), arrays["means"], evidence, group("fitted"))
 
 
-def all_cases(modalities: Case) -> list[Case]:
-    return [
-        case for size in range(len(modalities), 0, -1) for case in combinations(modalities, size)
-    ]
+def heard(opinions: Opinions, case: Case, rows: np.ndarray) -> Opinions:
+    """The opinions of some clips that rest on the case's modalities."""
+    return {kind: opinions[kind][rows] for kind in sorted(opinions) if modality_of(kind) in case}
 
 
-def calibrate(
-    network: Method, reader: Reader, task: Task, hardware: Hardware
-) -> dict[Case, Calibration]:
-    """Hide modalities from the train and dev clips, and calibrate on what is left of them."""
-    cases, settings, head = all_cases(task.modalities), network.settings, network.classifier
-    last_layer = None
-    if not isinstance(head, CosineHead):
-        last_layer = LastLayer(head.weight.numpy(force=True), head.bias.numpy(force=True))
-    train, dev = _sample(task.train, task.targets), _sample(task.dev, task.targets)
-    on_train = infer(network, reader, train, hardware, cases if settings.scores_by_case else ())
-    on_dev = infer(network, reader, dev, hardware, cases)
-
-    def fitted(seen: Outputs, targets: np.ndarray) -> Scores:
-        unit, shrinkage = settings.unit_features, settings.shrinkage
-        return Scores.fit(seen.features, seen.logits, targets, last_layer, unit, shrinkage)
-
-    shared = None if settings.scores_by_case else fitted(on_train[0], task.targets[train])
-    calibrations: dict[Case, Calibration] = {}
-    for at, case in enumerate(cases):
-        counts = [presence(task.store, case, settings)[rows].sum(1) for rows in (train, dev)]
-        fit, check = (count == len(case) for count in counts)
-        covers = len(np.unique(task.targets[train[fit]])) == len(task.labels)
-        if not covers or check.sum() < min(ENOUGH_DEV_CLIPS, len(dev)):
-            fit, check = (count > 0 for count in counts)  # clips with part of the case stand in
-        if fit.sum() < 2 or not check.any():
-            calibrations[case] = calibrations[cases[0]]
-            continue
-        scores = shared or fitted(on_train[at].take(fit), task.targets[train[fit]])
-        unseen = on_dev[at].take(check)
-        ranked = {
-            name: np.sort(each) for name, each in scores(unseen.features, unseen.logits).items()
-        }
-        calibrations[case] = Calibration(
-            scores, ranked, _temperature(unseen, task.targets[dev[check]])
-        )
-    return calibrations
-
-
-def _sample(rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Evenly spaced clips of every class."""
-    stride = math.ceil(len(rows) / MOST_CLIPS)
-    classes = targets[rows]
-    return np.sort(np.concatenate([rows[classes == each][::stride] for each in np.unique(classes)]))
-
-
-def _temperature(outputs: Outputs, targets: np.ndarray) -> float:
-    """Minimises the dev loss, with targets softened as Platt's are lest a perfect dev give 0."""
-    doubt = 1 / (len(targets) + 2)
-
-    def loss(log_temperature: float) -> float:
-        chances = log_softmax(outputs.logits.astype(float) / math.exp(log_temperature), 1)
-        return (
-            -(1 - doubt) * chances[np.arange(len(targets)), targets].mean() - doubt * chances.mean()
-        )
-
-    return math.exp(minimize_scalar(loss, bounds=(-5, 10), method="bounded").x)
+def _too_old(option: str) -> MintoodError:
+    return MintoodError(f"A model of format 1 lacks what {option} needs. Train it again.")

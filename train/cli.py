@@ -18,9 +18,13 @@ from mintood.runtime.options import (
 
 decision_options = together(
     click.option(
-        "--scorer", metavar="NAME", help="mahalanobis, energy, msp, maxlogit, residual or vim."
+        "--scorer",
+        metavar="NAME",
+        help="blend, mahalanobis, relative, energy, msp, maxlogit, residual or vim.",
     ),
-    click.option("--threshold", metavar="NAME", help="How the threshold is set: quantile."),
+    click.option(
+        "--threshold", metavar="NAME", help="quantile, or for each class nt, nsga2, pareto or adb."
+    ),
     click.option("--accept", type=float, metavar="SHARE", help="Of known clips; 0.95 by default."),
 )
 
@@ -33,13 +37,15 @@ decision_options = together(
     callback=comma_list,
     metavar="NAME[,NAME]",
     help="mintood (the default), mintood-t, mintood-r, text, mult, mag-bert, mmim, spectra, "
-    "tcl-map, sdif, or your own FILE.py.",
+    "tcl-map, sdif, bilstm, or your own FILE.py.",
 )
 @click.option("--seed", callback=comma_list, metavar="N[,N]", help="0 by default.")
 @click.option(
-    "--preset", metavar="NAME", help="default, paper-mintrec, paper-meld or paper-iemocap."
+    "--preset",
+    metavar="NAME",
+    help="default, best, paper-mintrec, paper-meld, paper-iemocap, paper-thresholds or paper-adb.",
 )
-@click.option("--epochs", type=int, help="By default 8, and more for a small set.")
+@click.option("--epochs", type=int, help="By default 4, and more for a small set.")
 @click.option(
     "--set",
     "changes",
@@ -132,12 +138,22 @@ def _listed(value: Any) -> list[str]:
     help="csv, unless --out ends in .jsonl.",
 )
 @decision_options
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    callback=assignments,
+    metavar="NAME=VALUE",
+    help="threshold_split, threshold_cap or ties.",
+)
+@click.option("--group-unknown", is_flag=True, help="Sort the rejected clips into likely intents.")
 @source_options
 @click.option(
     "--text-model", metavar="MODEL", help="Where the recipe's text model is, if it has moved."
 )
 @click.option("--video-model", metavar="MODEL", help="The same for video.")
 @click.option("--audio-model", metavar="MODEL", help="The same for audio.")
+@click.option("--sentence-model", metavar="MODEL", help="The same for the sentence encoder.")
 @click.option("--method", metavar="FILE.py", help="The code of a method of your own.")
 @hardware_options
 @click.version_option(package_name="mintood")
@@ -158,10 +174,11 @@ def predict_command(
     from mintood.runtime.files import write_atomically
     from mintood.train import Predictor
     from mintood.train.decisions import tabulate
+    from mintood.train.grouping import describe_groups
 
     if out and source and out.resolve() == source.resolve():
         raise UsageError(f"--out would overwrite the input, {source}. Choose another name.")
-    moved = {name: given.pop(f"{name}_model") for name in ("text", "video", "audio")}
+    moved = {name: given.pop(f"{name}_model") for name in ("text", "video", "audio", "sentence")}
     encoders = {name: place for name, place in moved.items() if place}
     predictor = Predictor.load(
         model, device=device, precision=precision, method=method, encoders=encoders
@@ -170,10 +187,12 @@ def predict_command(
         source, **{name: value for name, value in given.items() if value is not None}
     )
     form = form or ("jsonl" if out and out.suffix == ".jsonl" else "csv")
-    table = tabulate(
-        predictions, predictor.modalities, form, timeline=given["segment"] not in (None, "never")
-    )
+    extras = ["start", "end", "transcript"] if given["segment"] not in (None, "never") else []
+    extras += ["group", "typicality"] if given["group_unknown"] else []
+    table = tabulate(predictions, predictor.modalities, form, extras)
     if out:
         write_atomically(out, table)
     else:
         click.echo(table, nl=False)
+    if given["group_unknown"]:
+        click.echo("\n".join(describe_groups(predictions)), err=not out)

@@ -1,22 +1,23 @@
 """From a network's outputs to an intent or "unknown", and the table that shows it."""
 
 import json
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import softmax
 
 from mintood.runtime.spreadsheet import to_csv
-from mintood.train.calibration import Calibration
+from mintood.train.calibration import Calibration, heard
+from mintood.train.gaussians import squared_distances
 from mintood.train.inference import Case, Outputs
-from mintood.train.settings import Settings
+from mintood.train.probes import Opinions
+from mintood.train.settings import Scorer, Settings
 from mintood.train.task import OOD
 
-log = logging.getLogger(__name__)
+SCORERS = get_args(Scorer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,10 @@ class Prediction:
     transcript: str | None = None
     start: float | None = None
     end: float | None = None
+    group: int | None = None
+    """Of a rejected clip, if they were grouped: from 1 for the largest group."""
+    typicality: float | None = None
+    """Its cosine to that group's centre."""
 
 
 class Verdicts(NamedTuple):
@@ -47,8 +52,10 @@ class Verdicts(NamedTuple):
     confidences: np.ndarray
     scores: dict[str, np.ndarray]
     """Every score, on one scale for all clips, to rank them by."""
+    ranking: np.ndarray
+    """The score that decides, on such a scale."""
     score: np.ndarray
-    """The score that decides, on the scale of the clip's threshold."""
+    """The same, on the scale of the clip's threshold."""
     thresholds: np.ndarray
 
     @property
@@ -66,43 +73,60 @@ class Tested(NamedTuple):
 
 
 def judge(
-    outputs: Outputs, present: np.ndarray, calibrations: dict[Case, Calibration], rule: Settings
+    outputs: Outputs,
+    opinions: Opinions,
+    present: np.ndarray,
+    calibrations: dict[Case, Calibration],
+    rule: Settings,
 ) -> Verdicts:
     """Judge each clip by the calibration for the modalities that `present` shows it to have."""
     modalities, count = max(calibrations, key=len), len(present)
-    confidences, own, thresholds = np.empty((3, count))
-    scores = {name: np.empty(count) for name in calibrations[modalities].dev}
+    intents, (confidences, own, thresholds) = np.empty(count, int), np.empty((3, count))
+    scores = {name: np.empty(count) for name in SCORERS if name in calibrations[modalities].dev}
     many_scales = rule.scores_by_case and (present != present[0]).any()
     for case, calibration in calibrations.items():
         rows = np.flatnonzero((present == [name in case for name in modalities]).all(1))
         if not len(rows):
             continue
-        features, logits, _ = outputs.take(rows)
-        found = calibration.scores(features, logits)
-        for name, values in found.items():
-            scores[name][rows] = calibration.standing(name, values) if many_scales else values
-        own[rows] = found[rule.scorer]
-        confidences[rows] = softmax(logits / calibration.temperature, 1).max(1)
-        thresholds[rows] = calibration.threshold(rule.scorer, rule.accept)
-        clips = len(calibration.dev[rule.scorer])
-        if clips / (clips + 1) < rule.accept < 1:
-            log.warning(
-                "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
-                "clips, not %g%%.",
-                *("+".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
-            )
-    return Verdicts(outputs.logits.argmax(1), confidences, scores, own, thresholds)
+        (features, logits, _), others = outputs.take(rows), heard(opinions, case, rows)
+        found = calibration.scored(features, logits, others)
+        for name, whole in scores.items():
+            whole[rows] = calibration.standing(name, found[name]) if many_scales else found[name]
+        chances = softmax(calibration.blend.logits(np.array([logits, *others.values()], float)), 1)
+        if rule.threshold == "quantile":
+            thresholds[rows] = calibration.threshold(rule.scorer, rule.accept)
+            intents[rows], own[rows] = chances.argmax(1), found[rule.scorer]
+        else:
+            chosen = _by_class(features, logits, calibration, rule)
+            intents[rows], own[rows], thresholds[rows] = chosen
+        confidences[rows] = chances[np.arange(len(rows)), intents[rows]]
+    ranking = scores[rule.scorer] if rule.threshold == "quantile" else own
+    return Verdicts(intents, confidences, scores, ranking, own, thresholds)
+
+
+def _by_class(
+    features: np.ndarray, logits: np.ndarray, calibration: Calibration, rule: Settings
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each clip's intent, its score for that intent, and that intent's threshold."""
+    thresholds = calibration.class_thresholds(rule)
+    if rule.threshold == "adb":
+        assert calibration.centres is not None
+        scores = -np.sqrt(squared_distances(features, calibration.centres).clip(0))
+        intents = scores.argmax(1)
+    else:
+        scores = softmax(logits.astype(float), 1)
+        intents = (scores + (scores >= thresholds)).argmax(1)  # a class that passes comes first
+    return intents, scores[np.arange(len(scores)), intents], thresholds[intents]
 
 
 def tabulate(
     predictions: Iterable[Prediction],
     modalities: Sequence[str],
     form: str = "csv",
-    timeline: bool = False,
+    extras: Sequence[str] = (),
 ) -> str:
-    """CSV or JSON lines. A timeline adds each clip's `start`, `end` and `transcript`."""
+    """CSV or JSON lines. `extras` are further fields of `Prediction`."""
     names = ["id", "label", "intent", "confidence", "score", "threshold", "decision"]
-    extras = ["start", "end", "transcript"] if timeline else []
     header = [*names, *(f"weight_{name}" for name in modalities), *extras]
 
     def cells(prediction: Prediction) -> list[Any]:

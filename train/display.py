@@ -15,8 +15,14 @@ SHOWN = {
     "known_accepted": "Known clips accepted",
     "unknown_rejected": "Unknown clips rejected",
     "open_accuracy": "Accuracy after rejection",
+    "open_f1": "Macro-F1 after rejection",
 }
 COMPARED = {"accuracy": "Accuracy", "f1": "Macro-F1", "auroc": "AUROC", "fpr95": "FPR95"}
+COMPARED |= {"open_f1": "Open F1", "unknown_f1": "Unknown F1"}
+PROMISE = (
+    "The threshold rests on {dev_clips:,} dev clips: expect it to accept between {low:.0f}% and "
+    "{high:.0f}% of known clips."
+)
 
 
 def show_result(result: Result) -> None:
@@ -37,6 +43,8 @@ def show_result(result: Result) -> None:
     console.print(table if test else "There are too few clips to set any aside for a test.")
     if test and not clips["test_ood"]:
         console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
+    if promise := metrics.get("promise"):
+        console.print(PROMISE.format_map(promise))
     console.print(f"Model: {result.folder}")
 
 

@@ -1,6 +1,7 @@
 """Testing a trained model, and writing down how it did."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ import numpy as np
 from mintood.runtime.files import write_atomically
 from mintood.runtime.spreadsheet import to_csv
 from mintood.train.decisions import Prediction, Tested, Verdicts, tabulate
-from mintood.train.metrics import after_rejection, classification, detection
+from mintood.train.metrics import after_rejection, calibration_error, classification, detection
 from mintood.train.model import Model
 from mintood.train.report.pages import write_run_report
 from mintood.train.task import OOD, Task
 
 METRICS = "metrics.json"
 """Written last, so it marks a run as finished."""
+QUICK_RULES = ("quantile", "nt", "pareto", "adb")
+"""Every run is tested under these. NSGA-II takes seconds, and is left to the runs that use it."""
 
 
 def evaluate(
@@ -28,36 +31,52 @@ def evaluate(
     write_atomically(folder / "splits.csv", to_csv(["id", "split"], rows))
 
     truth = task.targets[task.test]
-    metrics: dict[str, Any] = {"test": {}, "scorers": {}, "weights": {}}
+    metrics: dict[str, Any] = {"test": {}, "scorers": {}, "thresholds": {}, "weights": {}}
     predictions: list[Prediction] = []
     tested = None
     if len(truth):
-        outputs, verdicts = model.judge(task.store, task.test, settings)
+        examined = model.examine(task.store, task.test)
+        model.warn_if_dev_is_small(examined.present, settings)
+        outputs, verdicts = examined.outputs, model.judge(examined, settings)
         predictions = model.predictions(task.store, task.test, outputs, verdicts)
         tested = Tested(truth, outputs, verdicts, predictions)
-        metrics |= _measure(truth, verdicts, settings.scorer)
+        metrics |= _measure(truth, verdicts)
+        for name in dict.fromkeys([*QUICK_RULES, settings.threshold]):
+            decisions = model.judge(examined, replace(settings, threshold=name)).decisions
+            metrics["thresholds"][name] = after_rejection(truth, decisions)
         if predictions[0].weights:
             metrics["weights"] = dict(
                 zip(model.modalities, outputs.weights.mean(0).tolist(), strict=True)
             )
+    calibration = model.calibrations[model.modalities]
+    if settings.threshold == "quantile":
+        metrics["promise"] = calibration.promise(settings.accept)._asdict()
     metrics |= {
+        "blend": dict(
+            zip(["network", *sorted(model.probes)], calibration.blend.shares.tolist(), strict=True)
+        ),
         "clips": {name: len(rows) for name, rows in splits.items()}
         | {"test_ood": int((truth == OOD).sum())},
-        "best_epoch": max(epoch["epoch"] for epoch in history if epoch["improved"]),
+        "best_epoch": max(
+            each["epoch"] for each in history if each["improved"] and not each["member"]
+        ),
         "epochs": history,
         "hardware": str(model.hardware),
     }
     write_atomically(folder / "predictions.csv", tabulate(predictions, model.modalities))
-    write_run_report(folder, config, metrics, tested)
+    write_run_report(folder, config, metrics, tested, model)
     write_atomically(folder / METRICS, json.dumps(metrics, indent=2))
     return metrics
 
 
-def _measure(truth: np.ndarray, verdicts: Verdicts, scorer: str) -> dict[str, Any]:
+def _measure(truth: np.ndarray, verdicts: Verdicts) -> dict[str, Any]:
     known, test, scorers = truth != OOD, {}, {}
     if known.any():
         test = classification(truth[known], verdicts.intents[known])
+        test["ece"] = calibration_error(
+            (truth == verdicts.intents)[known], verdicts.confidences[known]
+        )
     if known.any() and not known.all():
         scorers = {name: detection(known, scores) for name, scores in verdicts.scores.items()}
-        test |= scorers[scorer]
+        test |= detection(known, verdicts.ranking)
     return {"test": test | after_rejection(truth, verdicts.decisions), "scorers": scorers}

@@ -8,7 +8,7 @@ import torch
 
 from mintood.runtime.hardware import Hardware, fetch
 from mintood.train.batches import Reader
-from mintood.train.method import Method
+from mintood.train.method import Method, Output
 
 Case = tuple[str, ...]
 """The modalities that a clip has, of those that the model uses."""
@@ -25,16 +25,19 @@ class Outputs(NamedTuple):
 
 
 def infer(
-    network: Method,
+    networks: Sequence[Method],
     reader: Reader,
     rows: np.ndarray,
     hardware: Hardware,
     cases: Sequence[Case] = (),
 ) -> list[Outputs]:
-    """The outputs for `rows` in each case, or by default just for the clips as they are."""
+    """The outputs for `rows` in each case, or by default just for the clips as they are.
+
+    Several networks give their features joined, and the mean of all else.
+    """
     results: list[Outputs] = []
     for positions, outputs in _batches(
-        network, reader, rows, hardware, cases or [tuple(reader.widths)]
+        networks, reader, rows, hardware, cases or [tuple(reader.widths)]
     ):
         results = results or [
             Outputs(*(np.empty((len(rows), array.shape[1]), np.float32) for array in each))
@@ -47,23 +50,35 @@ def infer(
 
 
 def _batches(
-    network: Method, reader: Reader, rows: np.ndarray, hardware: Hardware, cases: Sequence[Case]
+    networks: Sequence[Method],
+    reader: Reader,
+    rows: np.ndarray,
+    hardware: Hardware,
+    cases: Sequence[Case],
 ) -> Iterator[tuple[np.ndarray, list[Outputs]]]:
     """Each batch is collected after the next has been started."""
-    network.eval()
+    for network in networks:
+        if network.training:
+            network.eval()
     started = []
     for positions, batch in reader.by_length(rows):
         with torch.inference_mode(), hardware.autocast():
-            outputs = network.each_case(batch, cases)
-        unweighed = torch.full((len(batch), len(reader.widths)), torch.nan)
+            outputs = [network.each_case(batch, cases) for network in networks]
         copies = [
-            [fetch((unweighed if part is None else part).float()) for part in each]
-            for each in outputs
+            [fetch(part.float()) for part in _joined(members, len(reader.widths))]
+            for members in zip(*outputs, strict=True)
         ]
         started.append((positions, copies))
         if len(started) > 1:
             yield _collected(*started.pop(0))
     yield from (_collected(*each) for each in started)
+
+
+def _joined(members: Sequence[Output], modalities: int) -> list[torch.Tensor]:
+    features, logits, weights = zip(*members, strict=True)
+    if weights[0] is None:
+        weights = (torch.full((len(logits[0]), modalities), torch.nan),)
+    return [torch.cat(features, 1), torch.stack(logits).mean(0), torch.stack(weights).mean(0)]
 
 
 def _collected(positions: np.ndarray, copies: list) -> tuple[np.ndarray, list[Outputs]]:

@@ -24,16 +24,18 @@ from mintood.train.task import Task
 
 log = logging.getLogger(__name__)
 
-USUAL_EPOCHS, LEAST_STEPS, MOST_EPOCHS = 8, 300, 60
+USUAL_EPOCHS, LEAST_STEPS, MOST_EPOCHS = 4, 330, 60
 """Unless `epochs` is set, a small set gets more epochs, until it has had enough steps."""
+CLIPS_TO_START_FROM = 32
+"""For each class, on average."""
 
 
 def fit(
-    network: Method, reader: Reader, task: Task, hardware: Hardware, path: Path
+    network: Method, reader: Reader, task: Task, hardware: Hardware, path: Path, member: int = 0
 ) -> list[dict[str, Any]]:
     """Train, resuming from the checkpoint at `path`, and leave the best epoch's weights in place.
 
-    Returns a record of each epoch.
+    Returns a record of each epoch. Each `member` of an ensemble has its own random draws.
     """
     settings, passes = network.settings, network.passes()
     batches = math.ceil(len(task.train) / settings.batch_size)
@@ -46,11 +48,15 @@ def fit(
     scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
     state = Checkpoint(path, network, optimiser)
     state.restore()
+    if not state.history:
+        rows = task.sample(task.train, CLIPS_TO_START_FROM * len(task.labels))
+        with torch.no_grad(), hardware.autocast():
+            network.eval().start(batch for _, batch in reader.by_length(rows))
 
     while len(state.history) < epochs and not _out_of_patience(state.history, settings):
         epoch, started = len(state.history), time.perf_counter()
         # Seeded by the epoch, so that a resumed run is the run that was never stopped.
-        order, network.rng, seeds = np.random.default_rng([settings.seed, epoch]).spawn(3)
+        order, network.rng, seeds = np.random.default_rng([settings.seed, epoch, member]).spawn(3)
         torch.manual_seed(int(seeds.integers(2**63)))
         network.train()
         step, total = epoch * steps_an_epoch, torch.zeros((), device=hardware.device)
@@ -75,7 +81,7 @@ def fit(
                 "head_rate, or use --precision fp32."
             )
 
-        (outputs,) = infer(network, reader, task.dev, hardware)
+        (outputs,) = infer([network], reader, task.dev, hardware)
         dev = classification(task.targets[task.dev], outputs.logits.argmax(1))
         best = max((each[f"dev_{settings.monitor}"] for each in state.history), default=-1)
         # A tie goes to the later epoch, unless it would put off early stopping.
@@ -84,6 +90,7 @@ def fit(
         )
         state.history.append(
             {
+                "member": member,
                 "epoch": epoch + 1,
                 "seconds": seconds,
                 "clips": len(task.train),

@@ -1,6 +1,6 @@
 """What a method is: a network and its losses. One loop trains them all."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -16,7 +16,7 @@ from mintood.train.networks.frames import Standardiser
 from mintood.train.networks.heads import CosineHead, LinearHead
 from mintood.train.networks.text import TextNetwork, TextShape
 from mintood.train.sequences import Inputs
-from mintood.train.settings import Settings, paper
+from mintood.train.settings import BEST, Settings, paper
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Method(nn.Module):
     """A subclass sets `classifier` and defines `features`. All else has a default."""
 
     settings_type: ClassVar[type[Settings]] = Settings
+    text_type: ClassVar[Any] = TextNetwork
+    """Built from the text's shape and the settings."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = paper(rate=2e-5)
     """For each preset, how it differs from the defaults of `settings_type`."""
     reads: ClassVar[tuple[str, ...]] = MODALITIES
@@ -60,7 +62,7 @@ class Method(nn.Module):
         super().__init__()
         self.settings, self.shape = settings, shape
         if shape.text:
-            self.text = TextNetwork(shape.text, settings)
+            self.text: TextNetwork = type(self).text_type(shape.text, settings)
         scaled = [name for name in shape.widths if name != "text" and settings.standardise]
         self.standardisers = nn.ModuleDict(
             {name: Standardiser(shape.widths[name]) for name in scaled}
@@ -72,15 +74,20 @@ class Method(nn.Module):
     def configure(cls, values: Mapping[str, Any]) -> Settings:
         """The preset that `values` names, changed by its other entries."""
         preset = cls.settings_type.parse({"preset": values.get("preset", "default")}).preset
-        if preset != "default" and preset not in cls.presets:
-            raise UsageError(f"{cls.__name__} has no preset {preset}.")
-        return cls.settings_type.parse({**cls.presets.get(preset, {}), **values})
+        default = cls.presets.get("default", {})
+        presets = {"default": default, "best": {**default, **BEST}, **cls.presets}
+        if preset not in presets:
+            raise UsageError(f"{cls.__name__} has no preset {preset}, only {', '.join(presets)}.")
+        return cls.settings_type.parse({**presets[preset], **values})
 
     def load_pretrained(self, text_model: Path) -> None:
         """Called before training, and not when a trained model is loaded."""
         from mintood.train.networks.text_checkpoint import load_weights
 
         load_weights(self.text, text_model)
+
+    def start(self, sample: Iterable[Batch]) -> None:
+        """Called before training, with some training clips of every class, and no gradients."""
 
     def embed(self, batch: Batch) -> Inputs:
         """Each modality as fp32 vectors. Padding is zero, except in text made from token ids."""

@@ -49,7 +49,15 @@ def after_rejection(truth: np.ndarray, decided: np.ndarray) -> dict[str, float]:
         }
     if not known.all():
         metrics |= {"unknown_f1": f1[0], "unknown_rejected": (decided[~known] == OOD).mean()}
+    if (accepted := decided != OOD).any():
+        metrics["accepted_error"] = (truth != decided)[accepted].mean()
     return _percent(**metrics, rejected=(decided == OOD).mean())
+
+
+def calibration_error(right: np.ndarray, confidences: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over 15 bins of equal width."""
+    bins = (confidences * 15).astype(int).clip(max=14)
+    return 100 * float(abs(np.bincount(bins, confidences - right)).sum() / len(right))
 
 
 def _area_under_precision(positive: np.ndarray, scores: np.ndarray) -> float:

@@ -1,12 +1,14 @@
 """A trained model, and its folder: `config.json` and `model.safetensors`."""
 
 import json
+import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,17 +21,22 @@ from mintood.runtime.hardware import Hardware
 from mintood.store import Recipe, Store
 from mintood.store.recipe import ordered_modalities
 from mintood.train.batches import Reader
-from mintood.train.calibration import Calibration, all_cases
+from mintood.train.calibrate import all_cases
+from mintood.train.calibration import Calibration
 from mintood.train.decisions import Prediction, Verdicts, judge
+from mintood.train.gaussians import Discriminant
 from mintood.train.inference import Case, Outputs, infer
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
 from mintood.train.networks.text import TextShape
+from mintood.train.probes import Opinions, consult
 from mintood.train.settings import Settings
 from mintood.train.task import OOD, UNKNOWN, fold, presence
 
+log = logging.getLogger(__name__)
+
 FORMAT = "mintood-model"
-VERSION = 1
+VERSION = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
@@ -54,10 +61,12 @@ def reader_for(
 
 
 def check_recipe(ours: Recipe, store: Store, modalities: Case, whose: str) -> None:
+    parts = [name for name in modalities if name in store.modalities]
+    parts += ["sentence"] if ours.sentence and "text" in parts else []
     differences = [
         f"its {name} is {store.recipe.describe(name)}, and {whose} {ours.describe(name)}"
-        for name in modalities
-        if name in store.modalities and store.recipe.identities[name] != ours.identities[name]
+        for name in parts
+        if store.recipe.identities.get(name) != ours.identities[name]
     ]
     if differences:
         raise MintoodError(
@@ -90,12 +99,26 @@ def by_group(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, dict[str,
     return groups
 
 
+class Examined(NamedTuple):
+    """All that a decision needs to know of some clips."""
+
+    outputs: Outputs
+    opinions: Opinions
+    present: np.ndarray
+
+
 @dataclass(frozen=True)
 class Model:
-    network: Method
+    networks: Sequence[Method]
+    """One, or the members of an ensemble."""
     calibrations: dict[Case, Calibration]
+    probes: dict[str, Discriminant]
     recipe: Recipe
     hardware: Hardware
+
+    @property
+    def network(self) -> Method:
+        return self.networks[0]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -106,10 +129,15 @@ class Model:
         return tuple(self.network.shape.widths)
 
     def save(self, folder: Path) -> None:
-        tensors = {f"network.{name}": each for name, each in self.network.state_dict().items()}
-        for case, calibration in self.calibrations.items():
-            for name, array in calibration.to_arrays().items():
-                tensors[f"{'+'.join(case)}.{name}"] = torch.tensor(array)
+        tensors = {
+            f"network{member or ''}.{name}": each
+            for member, network in enumerate(self.networks)
+            for name, each in network.state_dict().items()
+        }
+        groups = {"+".join(case): each.to_arrays() for case, each in self.calibrations.items()}
+        groups |= {f"probe_{kind}": vars(probe) for kind, probe in self.probes.items()}
+        for group, arrays in groups.items():
+            tensors |= {f"{group}.{name}": torch.tensor(array) for name, array in arrays.items()}
         save_tensors(folder / WEIGHTS, tensors)
 
     @classmethod
@@ -130,33 +158,55 @@ class Model:
         text = config["text"] and TextShape(**config["text"])
         widths = {name: config["widths"][name] for name in ordered_modalities(config["widths"])}
         shape = Shape(tuple(config["labels"]), widths, text)
-        network = kind(kind.settings_type.parse(config["settings"]), shape)
+        settings = kind.settings_type.parse({"probes": False} | config["settings"])  # format 1
+        networks = [kind(settings, shape) for _ in range(settings.members)]
         try:
             groups = by_group(load_file(folder / WEIGHTS).items())
-            network.load_state_dict(groups["network"])
+            for member, network in enumerate(networks):
+                network.load_state_dict(groups.pop(f"network{member or ''}"))
+            arrays = {
+                group: {name: each.numpy() for name, each in tensors.items()}
+                for group, tensors in groups.items()
+            }
             calibrations = {
-                case: Calibration.from_arrays(
-                    {name: each.numpy() for name, each in groups["+".join(case)].items()}
-                )
+                case: Calibration.from_arrays(arrays.pop("+".join(case)))
                 for case in all_cases(tuple(shape.widths))
             }
-        except (SafetensorError, RuntimeError, KeyError) as error:
+            probes = {
+                group.removeprefix("probe_"): Discriminant(**each) for group, each in arrays.items()
+            }
+        except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise MintoodError(
                 f"{folder / WEIGHTS} is damaged or is another model's "
                 f"({str(error).splitlines()[0]}). Copy the folder again."
             ) from error
-        hardware.place(network)
-        return cls(network, calibrations, Recipe.from_json(config["recipe"]), hardware)
+        for network in networks:
+            hardware.place(network)
+        return cls(networks, calibrations, probes, Recipe.from_json(config["recipe"]), hardware)
 
-    def judge(self, store: Store, rows: np.ndarray, rule: Settings) -> tuple[Outputs, Verdicts]:
-        """`rule` is the model's settings, or a copy with another scorer or threshold."""
+    def examine(self, store: Store, rows: np.ndarray) -> Examined:
         with self.hardware.memory_guard("pass --device cpu"):
             reader = reader_for(self.network, store, self.hardware)
-            (outputs,) = infer(self.network, reader, rows, self.hardware)
+            (outputs,) = infer(self.networks, reader, rows, self.hardware)
         if not np.isfinite(outputs.logits).all():
             raise MintoodError("The model's output is not finite. Try --precision fp32.")
-        present = presence(store, self.modalities, rule)[rows]
-        return outputs, judge(outputs, present, self.calibrations, rule)
+        present = presence(store, self.modalities, self.network.settings)[rows]
+        return Examined(outputs, consult(self.probes, store, rows), present)
+
+    def judge(self, examined: Examined, rule: Settings) -> Verdicts:
+        """`rule` is the model's settings, or a copy with another scorer or threshold."""
+        return judge(*examined, self.calibrations, rule)
+
+    def warn_if_dev_is_small(self, present: np.ndarray, rule: Settings) -> None:
+        for had in np.unique(present, axis=0) if rule.threshold == "quantile" else ():
+            case = tuple(compress(self.modalities, had))
+            clips = len(self.calibrations[case].dev["msp"])
+            if clips / (clips + 1) < rule.accept < 1:
+                log.warning(
+                    "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
+                    "clips, not %g%%.",
+                    *("+".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
+                )
 
     def predictions(
         self, store: Store, rows: np.ndarray, outputs: Outputs, verdicts: Verdicts

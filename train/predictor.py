@@ -16,9 +16,10 @@ from mintood.store import Store
 from mintood.store.index import is_store
 from mintood.store.recipe import IMPORTED
 from mintood.train.decisions import Prediction
+from mintood.train.grouping import find_groups
 from mintood.train.model import Model, check_recipe
-from mintood.train.settings import Settings
-from mintood.train.task import presence
+from mintood.train.settings import DECIDING, Settings, warn_if_unheeded
+from mintood.train.task import OOD, UNKNOWN, presence
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ class Predictor:
         self.model, self._hardware = model, (device, precision)
         self._recipe = replace(model.recipe, modalities=model.modalities, segment=None)
         for part, name in encoders.items():
+            if not getattr(self._recipe, part):
+                raise UsageError(f"This model uses no {part} encoder.")
             weights = getattr(self._recipe, part).model
             self._recipe = self._recipe.with_part(part, model=weights.moved_to(name))
         self._encoders: Any = None
@@ -70,17 +73,19 @@ class Predictor:
         accept: float | None = None,
         scorer: str | None = None,
         threshold: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        group_unknown: bool = False,
         **extraction: Any,
     ) -> list[Prediction]:
         """One prediction for each clip of a store, a folder, a table or a media file.
 
         `text` is the transcript of the one clip given, or with no source one sentence or several.
-        Other keywords are those of `mintood.extract.Options`, such as `segment`.
+        `settings` changes others that decide, such as `threshold_split`. With `group_unknown`,
+        rejected clips get a `group`. Other keywords are those of `mintood.extract.Options`.
         """
         given = {"accept": accept, "scorer": scorer, "threshold": threshold}
         changes = {name: value for name, value in given.items() if value is not None}
-        trained = self.model.network.settings
-        rule = trained.parse(asdict(trained) | changes)
+        rule = self._rule({**(settings or {}), **changes})
         if source is not None and not isinstance(source, Store) and is_store(Path(source)):
             source = Store(source)
         if isinstance(source, Store):
@@ -88,7 +93,7 @@ class Predictor:
                 raise UsageError(
                     f"{source.path} is already extracted: it takes no options for that."
                 )
-            return self._on_store(source, rule)
+            return self._on_store(source, rule, group_unknown)
         if source is None and not text:
             raise UsageError("Give clips to predict on, or a sentence with --text.")
         if source is None and "text" not in self.modalities:
@@ -97,7 +102,17 @@ class Predictor:
             )
         with tempfile.TemporaryDirectory(prefix="mintood-") as scratch:
             store = self._extract(source, Path(scratch) / "input.h5", text, extraction)
-            return self._on_store(store, rule)
+            return self._on_store(store, rule, group_unknown)
+
+    def _rule(self, changes: dict[str, Any]) -> Settings:
+        trained = self.model.network.settings
+        rule = trained.parse(asdict(trained) | changes)
+        if fixed := [name for name in changes if name.replace("-", "_") not in DECIDING]:
+            raise UsageError(
+                f"{fixed[0]} was fixed in training. These can change: {some(DECIDING, 9)}."
+            )
+        warn_if_unheeded(rule, changes)
+        return rule
 
     def _extract(
         self,
@@ -121,17 +136,31 @@ class Predictor:
         extract(source, out, options, self._encoders)
         return Store(out)
 
-    def _on_store(self, store: Store, rule: Settings) -> list[Prediction]:
+    def _on_store(self, store: Store, rule: Settings, group: bool) -> list[Prediction]:
         check_recipe(self.model.recipe, store, self.modalities, "the model's is")
-        usable = presence(store, self.modalities, rule).any(1)
+        present = presence(store, self.modalities, rule)
+        usable = present.any(1)
         wanted = " or ".join(self.modalities)
         if not usable.any():
             raise MintoodError(f"No clip in {store.path} has {wanted}, which this model reads.")
         if skipped := [store.column("id")[row] for row in np.flatnonzero(~usable)]:
             log.warning("No prediction for %s: they have no %s.", some(skipped), wanted)
-        predictions, rows = [], np.flatnonzero(usable)
+        self.model.warn_if_dev_is_small(present[usable], rule)
+        predictions, rows, features = [], np.flatnonzero(usable), []
         for start in range(0, len(rows), CLIPS_AT_ONCE):
             chunk = rows[start : start + CLIPS_AT_ONCE]
-            judged = self.model.judge(store, chunk, rule)
-            predictions += self.model.predictions(store, chunk, *judged)
+            examined = self.model.examine(store, chunk)
+            verdicts = self.model.judge(examined, rule)
+            predictions += self.model.predictions(store, chunk, examined.outputs, verdicts)
+            if group:
+                features.append(examined.outputs.features[verdicts.decisions == OOD])
+        rejected = [at for at, each in enumerate(predictions) if each.decision == UNKNOWN]
+        if group and rejected:
+            views = [np.concatenate(features)]
+            if store.steps("sentence")[rows[rejected]].all():
+                views.append(np.array([*store.means("sentence", rows[rejected].tolist())]))
+            for at, number, cosine in zip(rejected, *find_groups(views), strict=True):
+                predictions[at] = replace(
+                    predictions[at], group=int(number), typicality=float(cosine)
+                )
         return predictions

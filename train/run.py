@@ -16,17 +16,18 @@ from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.files import PARTIAL, is_occupied, lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
-from mintood.train.calibration import calibrate
+from mintood.train.calibrate import calibrate
 from mintood.train.evaluation import METRICS, evaluate
 from mintood.train.loop import fit
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
 from mintood.train.model import CONFIG, Model, check_recipe, describe, read_config, reader_for
+from mintood.train.settings import warn_if_unheeded
 from mintood.train.task import Task, contents, fold, presence
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINTS = "checkpoint*.safetensors"
 CLIPS_TO_STANDARDISE_BY = 1024
 
 
@@ -67,6 +68,7 @@ class Run:
         self.method = method if self.is_file else method.lower()
         self.name = Path(self.method).stem
         settings = self.kind.configure(values)
+        warn_if_unheeded(settings, values)
         offered = settings.modalities or (*store.modalities, *self.kind.needs)
         if lacking := [name for name in self.kind.needs if name not in offered]:
             raise UsageError(f"The method {self.name} needs {lacking[0]}: add it to --modalities.")
@@ -74,9 +76,18 @@ class Run:
         if self.kind.uses_real_ood and not settings.real_ood:
             raise UsageError(f"The method {self.name} needs --real-ood STORE.")
         real_ood = settings.real_ood if self.kind.uses_real_ood else None
-        self.settings = replace(settings, modalities=usable, real_ood=real_ood)
+        sentence = settings.sentence and "text" in usable
+        if sentence and not store.steps("sentence").any():
+            log.warning(
+                "%s has no sentence encoder's view, so training goes without. "
+                "`mintood-extract --preset best` adds it.",
+                store.path,
+            )
+            sentence = False
+        self.settings = replace(settings, modalities=usable, real_ood=real_ood, sentence=sentence)
+        self.recipe = store.recipe if sentence else replace(store.recipe, sentence=None)
         self.task = Task.of(store, self.settings)
-        if settings.preset != "default":
+        if settings.is_published:
             self._refuse_thinned_features()
 
     @cached_property
@@ -87,6 +98,7 @@ class Run:
             self._outliers[0], self.task.modalities, self._outliers[1]
         )
         facts = [code, asdict(self.settings) | {"real_ood": outliers}, self.task.digest()]
+        facts.append(self.recipe.identities.get("sentence", ""))
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
     def finished(self, folder: Path) -> Result | None:
@@ -106,26 +118,26 @@ class Run:
         if result := self.finished(folder):
             log.info("%s is already finished.", folder)
             return result
-        self.store.verify(
-            [*self.task.modalities, *(["tokens"] if "text" in self.task.modalities else [])]
-        )
-        network = self._build(text_model)
-        hardware.place(network)
+        kinds = [*self.task.modalities, *["sentence"] * self.settings.sentence]
+        self.store.verify([*kinds, "tokens"] if "text" in kinds else kinds)
+        networks = [self._build(text_model, member) for member in range(self.settings.members)]
+        for network in networks:
+            hardware.place(network)
         with lock_folder(folder):  # the same job started twice waits here
             if result := self.finished(folder):
                 return result
             try:
                 with hardware.memory_guard(f"--set batch_size below {self.settings.batch_size}"):
-                    return self._train(network, folder, hardware)
+                    return self._train(networks, folder, hardware)
             except MintoodError:
                 # With nothing to lose, other settings may follow in this folder.
-                if not (folder / CHECKPOINT).exists():
+                if not any(folder.glob(CHECKPOINTS)):
                     (folder / CONFIG).unlink(missing_ok=True)
                 raise
 
-    def _train(self, network: Method, folder: Path, hardware: Hardware) -> Result:
-        task = self.task
-        config = describe(self.method, self.settings, network.shape, self.store.recipe)
+    def _train(self, networks: list[Method], folder: Path, hardware: Hardware) -> Result:
+        task, network = self.task, networks[0]
+        config = describe(self.method, self.settings, network.shape, self.recipe)
         config |= {"run": self.digest, "store": self.store.path.name}
         write_atomically(folder / CONFIG, json.dumps(config, indent=2))
         log.info(
@@ -144,17 +156,21 @@ class Run:
             batches = alone.by_length(rows[:: len(rows) // CLIPS_TO_STANDARDISE_BY + 1])
             standardiser.fit(batch.inputs[name] for _, batch in batches)  # type: ignore[operator]
 
-        history = fit(network, reader, task, hardware, folder / CHECKPOINT)
-        model = Model(
-            network, calibrate(network, reader, task, hardware), self.store.recipe, hardware
-        )
+        history = []
+        for member, each in enumerate(networks):
+            if len(networks) > 1:
+                log.info("Member %d of %d", member + 1, len(networks))
+            each.standardisers.load_state_dict(network.standardisers.state_dict())
+            checkpoint = folder / CHECKPOINTS.replace("*", str(member or ""))
+            history += fit(each, reader, task, hardware, checkpoint, member)
+        model = Model(networks, *calibrate(networks, reader, task, hardware), self.recipe, hardware)
         model.save(folder)
         metrics = evaluate(model, task, history, config, folder)
-        for leftover in (folder / CHECKPOINT, *folder.glob(PARTIAL)):
+        for leftover in (*folder.glob(CHECKPOINTS), *folder.glob(PARTIAL)):
             leftover.unlink(missing_ok=True)
         return Result(folder, metrics)
 
-    def _build(self, text_model: str | None) -> Method:
+    def _build(self, text_model: str | None, member: int) -> Method:
         widths = {name: self.store.width(name) for name in self.task.modalities}
         folder = text = None
         if "text" in widths:
@@ -164,7 +180,7 @@ class Run:
             weights = recipe.model.moved_to(text_model)
             folder = weights.checked_folder("--text-model")
             text = read_shape(folder, recipe.layer)
-        torch.manual_seed(self.settings.seed)
+        torch.manual_seed(self.settings.seed + (member << 24))
         network = self.kind(self.settings, Shape(self.task.labels, widths, text))
         if folder and text:
             if network.text.reads_tokens and not text.vocabulary:
@@ -181,7 +197,12 @@ class Run:
         if not self.settings.real_ood:
             return None
         other = Store(self.settings.real_ood)
-        check_recipe(self.store.recipe, other, self.task.modalities, f"{self.store.path}'s is")
+        check_recipe(
+            replace(self.recipe, sentence=None),
+            other,
+            self.task.modalities,
+            f"{self.store.path}'s is",
+        )
         marks = {fold(label) for label in (*self.settings.ood_label, "UNK", "oth")}
         marked = np.array([fold(label or "") in marks for label in other.column("label")], bool)
         ours = [*self.store.index.records()]

@@ -1,12 +1,13 @@
 """How familiar a clip is. Every score is higher for known intents, and is computed in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-LEAST_SHRINKAGE = 1e-3
+from mintood.train.gaussians import Discriminant, prepared, squared_distances, whiten
 
 
 class LastLayer(NamedTuple):
@@ -18,7 +19,7 @@ class LastLayer(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """What the six scores need to know of the training features."""
+    """What the scores need to know of the training features."""
 
     unit: np.ndarray
     """Two flags: whether Mahalanobis, and whether Residual, sees features at unit length."""
@@ -42,28 +43,22 @@ class Scores:
         shrinkage: float | None,
     ) -> "Scores":
         """`last_layer` is None for a cosine head. No `shrinkage` means Ledoit and Wolf's."""
-        points = _prepared(features, unit)
-        classes, members = np.unique(targets, return_inverse=True)
-        means = np.stack([points[members == number].mean(0) for number in range(len(classes))])
-        whitening = _whitening(points - means[members], shrinkage)
-
+        whitening, centres = whiten(prepared(features, unit), targets, shrinkage)
         origin = np.zeros(features.shape[1])
         if last_layer:
             origin = -np.linalg.pinv(last_layer.weight.astype(float)) @ last_layer.bias
-        offsets = _prepared(features, last_layer is None) - origin
+        offsets = prepared(features, last_layer is None) - origin
         leading = min(logits.shape[1], features.shape[1] - 1)
         principal = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :leading].copy()
         scale = logits.max(1).mean(dtype=float) / max(_residual(offsets, principal).mean(), 1e-12)
         flags = np.array([unit, last_layer is None])
-        return cls(flags, whitening, means @ whitening, origin, principal, np.array([scale]))
+        return cls(flags, whitening, centres, origin, principal, np.array([scale]))
 
     def __call__(self, features: np.ndarray, logits: np.ndarray) -> dict[str, np.ndarray]:
         logits = logits.astype(float)
-        points = _prepared(features, self.unit[0]) @ self.whitening
-        # |x - c|^2, about the centres' own mean so that the expansion loses no digits.
-        points, centres = points - self.centres.mean(0), self.centres - self.centres.mean(0)
-        distances = (points**2).sum(1)[:, None] - 2 * points @ centres.T + (centres**2).sum(1)
-        residual = _residual(_prepared(features, self.unit[1]) - self.origin, self.principal)
+        points = prepared(features, self.unit[0])
+        distances = squared_distances(points @ self.whitening, self.centres)
+        residual = _residual(prepared(features, self.unit[1]) - self.origin, self.principal)
         energy = logsumexp(logits, 1)
         return {
             "mahalanobis": -distances.min(1),  # Lee et al., 2018
@@ -72,25 +67,19 @@ class Scores:
             "maxlogit": logits.max(1),  # Hendrycks et al., 2022
             "residual": -residual,  # Wang et al., 2022
             "vim": energy - self.vim_scale * residual,  # the same
+            "relative": self._discriminant(points).max(1),
         }
 
+    @cached_property
+    def _discriminant(self) -> Discriminant:
+        return Discriminant.of(self.whitening, self.centres)
 
-def _prepared(features: np.ndarray, unit: bool) -> np.ndarray:
-    points = features.astype(float)
-    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300) if unit else points
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
-
-def _whitening(centred: np.ndarray, shrinkage: float | None) -> np.ndarray:
-    if shrinkage is None:
-        from sklearn.covariance import ledoit_wolf_shrinkage
-
-        shrinkage = max(ledoit_wolf_shrinkage(centred, assume_centered=True), LEAST_SHRINKAGE)
-    variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
-    if not variances.any():  # one clip a class: plain distance is all there is
-        return np.eye(len(variances))
-    variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
-    kept = variances > variances.max() * len(variances) * np.finfo(float).eps
-    return np.ascontiguousarray(directions[:, kept] / np.sqrt(variances[kept]))
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Scores":
+        return cls(*(arrays[field.name] for field in fields(cls)))
 
 
 def _residual(offsets: np.ndarray, principal: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The settings that every method has. A method adds its own in a subclass."""
 
 import difflib
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -10,9 +11,23 @@ from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hin
 from mintood.runtime.errors import UsageError
 from mintood.store.recipe import ordered_modalities
 
-Preset = Literal["default", "paper-mintrec", "paper-meld", "paper-iemocap"]
-Scorer = Literal["mahalanobis", "energy", "msp", "maxlogit", "residual", "vim"]
-PAPER_PRESETS = get_args(Preset)[1:]
+log = logging.getLogger(__name__)
+
+Preset = Literal[
+    "default",
+    "best",
+    "paper-mintrec",
+    "paper-meld",
+    "paper-iemocap",
+    "paper-thresholds",
+    "paper-adb",
+]
+Scorer = Literal["blend", "mahalanobis", "relative", "energy", "msp", "maxlogit", "residual", "vim"]
+Threshold = Literal["quantile", "nt", "nsga2", "pareto", "adb"]
+PAPER_PRESETS = ("paper-mintrec", "paper-meld", "paper-iemocap")
+"""Those of the MIntOOD paper."""
+DECIDING = ("scorer", "threshold", "accept", "threshold_split", "threshold_cap", "ties")
+"""The settings that a trained model can change."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +57,7 @@ class Settings:
     standardise: bool = True
 
     # Optimisation
+    members: int = 1
     epochs: int | None = None
     patience: int | None = None
     monitor: Literal["accuracy", "f1"] = "accuracy"
@@ -56,12 +72,17 @@ class Settings:
     clip_value: float | None = None
 
     # Deciding on "unknown"
-    scorer: Scorer = "mahalanobis"
+    probes: bool = False
+    sentence: bool = False
+    scorer: Scorer = "blend"
     scores_by_case: bool = True
     unit_features: bool = True
     shrinkage: float | None = None
-    threshold: Literal["quantile"] = "quantile"
+    threshold: Threshold = "quantile"
     accept: float = 0.95
+    threshold_split: Literal["train", "dev"] = "train"
+    threshold_cap: float = 0.9
+    ties: Literal["smallest", "largest"] = "smallest"
 
     def __post_init__(self) -> None:
         if self.modalities is not None:
@@ -76,6 +97,12 @@ class Settings:
                 raise UsageError(f"{name} must be above 0.")
             if value > 1 and name.endswith(_SHARES):
                 raise UsageError(f"{name} is a share from 0 to 1, not {value}.")
+        if not 0.1 < self.threshold_cap < 1:
+            raise UsageError(f"threshold_cap lies between 0.1 and 1, unlike {self.threshold_cap}.")
+
+    @property
+    def is_published(self) -> bool:
+        return self.preset.startswith("paper")
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -97,11 +124,20 @@ class Settings:
         return getattr(self, f"{modality}_steps")
 
 
+def warn_if_unheeded(rule: Settings, given: Mapping[str, Any]) -> None:
+    if rule.threshold != "quantile" and (idle := sorted(given.keys() & {"scorer", "accept"})):
+        log.warning(
+            "--%s has no say in the threshold %s, which brings its own score. It serves "
+            "--threshold quantile.",
+            *(idle[0], rule.threshold),
+        )
+
+
 _POSITIVE = (
-    *("epochs", "patience", "_size", "_steps", "heads", "width"),
+    *("epochs", "patience", "_size", "_steps", "heads", "width", "members"),
     *("rate", "_ratio", "accept", "alpha", "tau", "gamma"),
 )
-_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
+_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage", "smoothing")
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -130,24 +166,38 @@ def _converted(value: Any, kind: Any) -> Any:
         raise ValueError(f"it is a {'whole ' if kind is int else ''}number") from None
 
 
+BEST = {"members": 3, "probes": True, "sentence": True}
+_PUBLISHED = {
+    "long_clips": "cut",
+    "standardise": False,
+    "head_rate": None,
+    "probes": False,
+    "scorer": "mahalanobis",
+    "scores_by_case": False,
+    "unit_features": False,
+    "shrinkage": 0.0,
+}
+SECOND_PAPER = _PUBLISHED | {
+    "known_by_size": True,
+    "epochs": 50,
+    "patience": 10,
+    "batch_size": 128,
+    "threshold": "nsga2",
+}
+
+
 def paper(**values: Any) -> dict[str, dict[str, Any]]:
     """The three paper presets. A list gives MIntRec's, MELD-DA's and IEMOCAP-DA's values."""
-    shared = {
+    shared = _PUBLISHED | {
         "text_layer": 0,
         "text_steps": [30, 70, 44],
         "video_steps": [230, 250, 230],
         "audio_steps": [480, 530, 380],
-        "long_clips": "cut",
-        "standardise": False,
         "epochs": 100,
         "patience": 8,
         "monitor": "f1",
         "batch_size": 16,
-        "head_rate": None,
         "schedule_epochs": 100,
-        "scores_by_case": False,
-        "unit_features": False,
-        "shrinkage": 0.0,
     }
     return {
         preset: {

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,6 +98,11 @@ class Task:
                 "--modalities."
             )
         return cls(store, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"))
+
+    def sample(self, rows: np.ndarray, about: int) -> np.ndarray:
+        """Evenly spaced clips of every class: all of `rows`, if they are no more than `about`."""
+        stride, classes = math.ceil(len(rows) / about), self.targets[rows]
+        return np.sort(np.concatenate([rows[classes == each][::stride] for each in set(classes)]))
 
     def digest(self) -> str:
         """Covers ids, labels, splits and features, and not where the store lies."""

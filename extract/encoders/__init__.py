@@ -12,7 +12,7 @@ from mintood.store.recipe import IMPORTED, MODEL_OPTIONS, Recipe
 if TYPE_CHECKING:
     from mintood.extract.encoders.audio import AudioEncoder
     from mintood.extract.encoders.speech import Transcriber
-    from mintood.extract.encoders.text import TextEncoder
+    from mintood.extract.encoders.text import SentenceEncoder, TextEncoder
     from mintood.extract.encoders.video import VideoEncoder
     from mintood.runtime.hardware import Hardware
 
@@ -54,7 +54,13 @@ class Encoders:
     def text(self) -> "TextEncoder":
         from mintood.extract.encoders.text import TextEncoder
 
-        return TextEncoder(self._folder("text"), self.recipe.text, self.hardware)
+        return TextEncoder(self._folder("text"), self.recipe.text.layer, self.hardware)
+
+    @cached_property
+    def sentence(self) -> "SentenceEncoder":
+        from mintood.extract.encoders.text import SentenceEncoder
+
+        return SentenceEncoder(self._folder("sentence"), None, self.hardware)
 
     @cached_property
     def video(self) -> "VideoEncoder":

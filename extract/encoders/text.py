@@ -11,18 +11,19 @@ from mintood.extract.encoders.batching import Pending, in_order, similar_lengths
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send
 from mintood.runtime.pretrained import load_pretrained, loading
-from mintood.store.recipe import TextRecipe
 
 
 class TextEncoder:
-    def __init__(self, folder: Path, recipe: TextRecipe, hardware: Hardware) -> None:
+    def __init__(self, folder: Path, layer: int | None, hardware: Hardware) -> None:
+        """With no `layer`, all of them run."""
         with loading(folder):
             self.tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
             config = AutoConfig.from_pretrained(folder, local_files_only=True)
         # Without its files, transformers makes a tokenizer to which every word is unknown.
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise MintoodError(f"{folder} has no tokenizer. Save the model's tokenizer there too.")
-        config.num_hidden_layers = recipe.layer
+        if layer is not None:
+            config.num_hidden_layers = layer
         self.model = load_pretrained(folder, config=config, dtype=hardware.dtype)
         hardware.place(self.model)
         # RoBERTa and its kin count positions from the one after their padding index.
@@ -44,7 +45,21 @@ class TextEncoder:
             real = np.arange(lengths[group[0]]) < np.array([[lengths[at]] for at in group])
             ids = np.full(real.shape, self.tokenizer.pad_token_id or 0, np.int64)
             ids[real] = np.concatenate([pieces[at] for at in group])
-            device = self.hardware.device
-            output = self.model(send(ids, device), attention_mask=send(real.astype(int), device))
-            parts.append((group, fetch(output.last_hidden_state.half())))
+            sent = (send(each, self.hardware.device) for each in (ids, real.astype(int)))
+            parts.append((group, fetch(self._encode(*sent).half())))
         return in_order(parts, lengths)
+
+    def _encode(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        return self.model(ids, attention_mask=real).last_hidden_state
+
+
+class SentenceEncoder(TextEncoder):
+    """One step for a transcript: the mean of its tokens, over the upper two thirds of the layers.
+
+    The last layer alone keeps a sentence's topic, and loses what the speaker is doing with it.
+    """
+
+    def _encode(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        _, *layers = self.model(ids, attention_mask=real, output_hidden_states=True).hidden_states
+        states = torch.stack(layers[len(layers) // 3 :]).mean(0, dtype=torch.float32)
+        return (real / real.sum(1, keepdim=True))[:, None] @ states

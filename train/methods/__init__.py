@@ -19,6 +19,7 @@ METHODS = {
     "spectra": "spectra.SpectraStyle",
     "tcl-map": "tcl_map.TCLMAP",
     "sdif": "sdif.SDIF",
+    "bilstm": "bilstm.WordLSTM",
 }
 
 

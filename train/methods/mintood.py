@@ -5,7 +5,7 @@ Understanding".
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -35,6 +35,8 @@ BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif
 
 @dataclass(frozen=True, kw_only=True)
 class MIntOODSettings(Settings):
+    probes: bool = True
+
     # Network
     fusion: Literal["weighted", "add", "concat", "mult", "mag-bert", "sdif"] = "weighted"
     text_pooling: Literal["mean", "cls"] = "mean"
@@ -53,10 +55,12 @@ class MIntOODSettings(Settings):
     cosine: bool = True
     contrast: bool = True
     odds: bool = False
+    imprint: bool = True
+    smoothing: float = 0.1
     gamma: float = 16.0
     tau: float = 2.0
     alpha: float = 2.0
-    mixtures: float = 0.5
+    mixtures: float | None = None
     passes: Literal["joint", "alternate"] = "joint"
     views: Literal["feature", "encoder", "redraw"] = "feature"
 
@@ -82,6 +86,8 @@ class MIntOOD(Method):
         video_layers=2,
         balance=False,
         modality_dropout=0,
+        imprint=False,
+        smoothing=0,
         mixtures=1,
         passes="alternate",
         views="encoder",
@@ -114,7 +120,7 @@ class MIntOOD(Method):
     def configure(cls, values: Mapping[str, Any]) -> Settings:
         """Under a paper preset, an ablation brings with it what it changes in the authors' code."""
         settings = cast(MIntOODSettings, super().configure(values))
-        if settings.preset == "default":
+        if not settings.is_published:
             return settings
         implied: dict[str, Any] = {}
         if settings.fusion != "weighted":
@@ -122,6 +128,12 @@ class MIntOOD(Method):
         if not settings.binary:  # the schedule has as many steps, and an epoch takes half as many
             implied["schedule_epochs"] = 100
         return super().configure({**implied, **values})
+
+    def start(self, sample: Iterable[Batch]) -> None:
+        """A head that is right from the first step leaves more of what the encoders knew."""
+        if isinstance(self.classifier, CosineHead) and self.settings.imprint:
+            seen = [(self(batch).features, batch.targets) for batch in sample]
+            self.classifier.imprint(*map(torch.cat, zip(*seen, strict=True)))
 
     def forward(self, batch: Batch) -> Output:
         features, weights = self._fuse(self.embed(batch))
@@ -158,7 +170,9 @@ class MIntOOD(Method):
         joint = settings.binary and settings.passes == "joint"
         inputs = self._with_outliers(real, batch) if joint or settings.contrast else real
         first = second = self.features(inputs)
-        loss = F.cross_entropy(self._logits(first[:count]), batch.targets)
+        loss = F.cross_entropy(
+            self._logits(first[:count]), batch.targets, label_smoothing=settings.smoothing
+        )
         if joint and len(first) > count:
             loss = loss + self._binary_loss(first, count)
         if settings.contrast:
@@ -179,7 +193,10 @@ class MIntOOD(Method):
         return loss
 
     def outliers(self, real: Inputs, batch: Batch) -> Inputs | None:
-        count = math.ceil(self.settings.mixtures * len(batch))
+        share = self.settings.mixtures
+        if share is None:  # on text alone they take half as long again, and gain nothing
+            share = 0 if list(real) == ["text"] else 0.5
+        count = math.ceil(share * len(batch))
         weights = draw_weights(batch.labels, count, self.settings.alpha, self.rng)
         return mix(real, weights) if len(weights) else None
 

@@ -51,8 +51,8 @@ class Layer(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None
     ) -> Tensor:
         """From three of (rows, heads, steps, head width) to (rows, steps, width)."""
-        dropout = self.dropouts.attention if self.training else 0.0
-        attended = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+        share = self.dropouts.attention if self.training else 0.0
+        attended = F.scaled_dot_product_attention(query, key, value, mask, share)
         return self._drop(self.out(attended.transpose(1, 2).flatten(2)), self.dropouts.residual)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
@@ -60,7 +60,16 @@ class Layer(nn.Module):
         return self._drop(self.down(self._drop(inner, self.dropouts.inner)), self.dropouts.residual)
 
     def _drop(self, values: Tensor, share: float) -> Tensor:
-        return F.dropout(values, share, self.training)
+        return dropout(values, share) if self.training and share else values
+
+
+def dropout(values: Tensor, share: float) -> Tensor:
+    """On a CPU, torch spends 64 random bits on each value. Here those serve four."""
+    if values.is_cuda or share == 1:
+        return F.dropout(values, share)
+    bits = torch.empty(math.ceil(values.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
+    draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
+    return values * (draws >= int((share - 0.5) * 2**16)).to(values.dtype) / (1 - share)
 
 
 def check_heads(width: int, heads: int) -> None:

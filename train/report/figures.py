@@ -104,6 +104,21 @@ def precision_recall(axes: Axes, known: np.ndarray, scores: np.ndarray) -> None:
     axes.legend(loc="lower left")
 
 
+@image(9.4, 3.2)
+def coverage(
+    axes: Axes, scores: np.ndarray, wrong: np.ndarray, rules: Mapping[str, Mapping[str, float]]
+) -> None:
+    """The error among the accepted clips, as ever less familiar ones are let in."""
+    counts = np.arange(1, len(scores) + 1)
+    errors = np.cumsum(wrong[np.argsort(-scores, kind="stable")]) / counts
+    axes.plot(100 * counts / len(scores), 100 * errors, color=KNOWN, label="the score in use")
+    for (name, found), marker in zip(rules.items(), "os^Dv", strict=False):
+        at = 100 - found["rejected"], found.get("accepted_error", 0)
+        axes.plot(*at, marker, color=UNKNOWN, fillstyle="none", markersize=8, label=name)
+    axes.set(xlabel="clips accepted, %", ylabel="errors among them, %", xlim=(0, 101), ylim=0)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
 @image(9.4, 5.4)
 def feature_map(axes: Axes, features: np.ndarray, truth: np.ndarray, labels: Sequence[str]) -> None:
     rows = np.random.default_rng(0).permutation(len(truth))[:MOST_POINTS]

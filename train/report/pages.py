@@ -1,6 +1,7 @@
 """Gathering what the pages show. Jinja escapes all of it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,12 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from mintood.runtime.files import write_atomically
 from mintood.train.decisions import Tested
+from mintood.train.model import Model
 from mintood.train.report import figures
+from mintood.train.settings import Settings
 from mintood.train.summary import PAPER_COLUMNS, Row, measured
 from mintood.train.task import OOD, UNKNOWN
+from mintood.train.thresholds.tally import GRID
 
 MISTAKES_SHOWN = 10
 MOST_CLASSES_IN_THE_MATRIX = 80
@@ -20,9 +24,13 @@ FEWEST_CLIPS_TO_MAP = 5
 
 
 def write_run_report(
-    folder: Path, config: dict[str, Any], metrics: dict[str, Any], tested: Tested | None
+    folder: Path,
+    config: dict[str, Any],
+    metrics: dict[str, Any],
+    tested: Tested | None,
+    model: Model,
 ) -> None:
-    epochs, best = metrics["epochs"], metrics["best_epoch"]
+    epochs, best = [each for each in metrics["epochs"] if not each["member"]], metrics["best_epoch"]
 
     def curve(name: str) -> list[float]:
         return [epoch[name] for epoch in epochs]
@@ -36,12 +44,13 @@ def write_run_report(
     page: dict[str, Any] = {"classes": [], "confusion": None, "mistakes": {}}
     if tested:
         labels = config["labels"]
-        plots |= _test_plots(tested, labels, config["settings"]["scorer"])
+        plots |= _test_plots(tested, labels, model.network.settings, metrics["thresholds"])
         page = {
             "classes": _by_class(tested, labels),
             "confusion": _confusion(tested, labels),
             "mistakes": _mistakes(tested),
         }
+    page["fronts"] = _fronts(model)
     _write(folder, "run", config=config, metrics=metrics, plots=plots, **page)
 
 
@@ -95,21 +104,50 @@ def _write(folder: Path, template: str, **facts: Any) -> None:
     )
 
 
-def _test_plots(tested: Tested, labels: Sequence[str], scorer: str) -> dict[str, str]:
+def _test_plots(
+    tested: Tested, labels: Sequence[str], rule: Settings, rules: Mapping[str, Any]
+) -> dict[str, str]:
+    scorer = rule.scorer if rule.threshold == "quantile" else rule.threshold
     truth, verdicts = tested.truth, tested.verdicts
     known, scores, thresholds = truth != OOD, verdicts.score, np.unique(verdicts.thresholds)
     if len(thresholds) == 1:
         plots = {"scores": figures.distributions(scores, known, thresholds[0], f"{scorer} score")}
     else:
-        title = f"{scorer} score minus the threshold for the clip's modalities"
+        title = f"{scorer} score minus the clip's own threshold"
         plots = {"scores": figures.distributions(scores - verdicts.thresholds, known, 0, title)}
     if known.any() and not known.all():
-        scores = verdicts.scores[scorer]
+        scores = verdicts.ranking
         plots["roc"] = figures.roc(known, scores, verdicts.decisions != OOD)
         plots["precision"] = figures.precision_recall(known, scores)
+    plots["coverage"] = figures.coverage(verdicts.ranking, verdicts.intents != truth, rules)
     if len(truth) >= FEWEST_CLIPS_TO_MAP:
         plots["map"] = figures.feature_map(tested.outputs.features, truth, labels)
     return plots
+
+
+def _fronts(model: Model) -> list[dict[str, Any]]:
+    """Each class's objectives over all thresholds, its front, and the threshold chosen on it."""
+    calibration, rule = model.calibrations[model.modalities], model.network.settings
+    names = dict.fromkeys(["nt", "pareto", *[rule.threshold] * (rule.threshold != "quantile")])
+    fitted = {name: calibration.class_thresholds(replace(rule, threshold=name)) for name in names}
+    chosen = fitted[rule.threshold if rule.threshold in ("nt", "nsga2") else "pareto"]
+    evidence, fronts = calibration.evidence[rule.threshold_split], []
+    for number, owner in enumerate(evidence.owners(len(model.labels))):
+        tally = evidence.tally(owner)
+        front = tally.front(rule.threshold_cap)
+        lines = GRID[rule.threshold_cap >= GRID], front[:: len(front) // 40 + 1], chosen[[number]]
+        curve, dots, (ring,) = (np.round(100 * tally.objectives(each), 1) for each in lines)
+        fronts.append(
+            {
+                "name": model.labels[number],
+                "shared": owner is None,
+                "curve": dict.fromkeys(map(tuple, curve.tolist())),
+                "dots": dots.tolist(),
+                "ring": ring.tolist(),
+                "thresholds": {name: each[number] for name, each in fitted.items()},
+            }
+        )
+    return fronts
 
 
 def _by_class(tested: Tested, labels: Sequence[str]) -> list[dict[str, Any]]:

@@ -1,0 +1,195 @@
+"""Deciding on "unknown" through the commands: rules, probes, the `best` preset and groups."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from synthetic import WORDS, colour_clips, command, feature_store, rows_of, save_text_model, table
+
+from mintood.extract import Options, extract
+from mintood.runtime.errors import MintoodError, UsageError
+from mintood.store import Store
+from mintood.train import Prediction, Predictor, train
+from mintood.train.blend import Blend
+from mintood.train.checkpoint import Checkpoint
+from mintood.train.grouping import describe_groups, find_groups
+
+QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
+
+
+@pytest.fixture(scope="module")
+def trained(colours, tmp_path_factory):
+    return train(colours, tmp_path_factory.mktemp("model"), **QUICK)
+
+
+@pytest.mark.parametrize("rule", ["nt", "nsga2", "pareto", "adb"])
+def test_a_rule_refitted_on_a_saved_model_is_the_rule_trained_with(colours, tmp_path, rule):
+    settings = QUICK | {"modalities": "audio", "threshold_split": "dev"}
+    plain = train(colours, tmp_path / "plain", **settings)
+    ruled = train(colours, tmp_path / "ruled", threshold=rule, **settings)
+    predictor = Predictor.load(plain.folder, precision="fp32")
+    refitted = {each.id: each for each in predictor.predict(colours, threshold=rule)}
+    for row in rows_of((ruled.folder / "predictions.csv").read_text()):
+        again = refitted[row["id"]]
+        assert again.decision == row["decision"]
+        assert again.decision == (again.intent if again.score >= again.threshold else "unknown")
+        assert again.threshold == pytest.approx(float(row["threshold"]), rel=1e-4)
+    assert ruled.metrics["thresholds"][rule].items() <= ruled.metrics["test"].items()
+    assert ruled.metrics["thresholds"]["adb"] == plain.metrics["thresholds"]["adb"]
+
+
+def test_the_most_probable_class_that_passes_is_chosen(trained, colours):
+    predictor = Predictor.load(trained.folder, precision="fp32")
+    predictor.predict(colours, threshold="nt")
+    (thresholds,) = predictor.model.calibrations[predictor.modalities].fitted.values()
+    thresholds[:] = 2, 0, 2
+    found = predictor.predict(colours, threshold="nt")
+    assert {each.decision for each in found} == {predictor.labels[1]}
+
+
+def test_what_a_prediction_may_change(trained, colours, caplog):
+    predictor = Predictor.load(trained.folder, precision="fp32")
+    low, high = (
+        predictor.predict(colours, threshold="nt", settings={"ties": ties})[0].threshold
+        for ties in ("smallest", "largest")
+    )
+    assert low == 0.1 < 0.5 < high
+    with pytest.raises(UsageError, match="fixed in training"):
+        predictor.predict(colours, settings={"shrinkage": 0.5})
+    predictor.predict(colours, threshold="adb", accept=0.5)
+    assert "--accept has no say" in caplog.text
+
+
+def test_a_model_of_format_1_says_what_it_lacks():
+    released = Path(__file__).parent / "released/1"
+    for change in ({"threshold": "pareto"}, {"scorer": "blend"}):
+        with pytest.raises(MintoodError, match="format 1.*Train it again"):
+            Predictor.load(released / "model").predict(released / "store.h5", **change)
+
+
+def test_the_blend_silences_noise_and_is_calibrated():
+    rng = np.random.default_rng(0)
+    targets = rng.integers(4, size=4000)
+    # For these the true posterior is softmax(2 * first + second).
+    first, second, noise = (s * np.eye(4)[targets] + rng.normal(size=(4000, 4)) for s in (2, 1, 0))
+    blend = Blend.fit(np.array([100 * first, second, noise]), targets)
+    assert blend.weights * [100, 1, 1] == pytest.approx([2, 1, 0], abs=0.12)
+
+
+def test_five_clips_a_class_train_and_the_threshold_is_doubted(tmp_path, text_model):
+    clips = [each | {"split": None} for each in colour_clips((5, 0, 0), unknown=0)]
+    store = feature_store(tmp_path / "a.h5", clips, text_model)
+    done = command("train", store.path, "--out", tmp_path / "model", "--epochs=5")
+    # The least of three uniform draws has the distribution function 1 - (1 - x) ** 3.
+    assert "rests on 3 dev clips: expect it to accept between 37% and 98%" in done.stdout
+    assert "about 75.0% of known clips, not 95%" in done.stderr
+    assert json.loads((tmp_path / "model/metrics.json").read_text())["test"]["accuracy"] == 100
+
+
+@pytest.fixture(scope="module")
+def sentences(tmp_path_factory, text_model):
+    """A store of text alone, without and with a sentence encoder."""
+    folder = tmp_path_factory.mktemp("sentences")
+    clips = colour_clips()
+    rows = [
+        {"id": number, "text": each["transcript"], "label": each["label"], "split": each["split"]}
+        for number, each in enumerate(clips)
+    ]
+    encoder = save_text_model(folder / "encoder", seed=1)
+    options = {"text_model": text_model, "text_layer": 1, "precision": "fp32"}
+    for name in ("plain", "best"):
+        extract(table(folder / "rows.csv", rows), folder / f"{name}.h5", Options(**options))
+    extract(folder / "rows.csv", folder / "best.h5", Options(sentence_model=encoder))
+    return folder
+
+
+def test_a_sentence_encoder_is_added_to_a_store_and_stays(sentences):
+    extract(sentences / "rows.csv", sentences / "best.h5")
+    plain, best = (Store(sentences / f"{name}.h5") for name in ("plain", "best"))
+    assert len(best.index.shards) == len(plain.index.shards) + 1
+    assert plain["0"].sentence is None
+    whole = transformers.AutoModel.from_pretrained(sentences / "encoder")
+    for clip in best:
+        layers = whole(torch.tensor(clip.tokens)[None], output_hidden_states=True).hidden_states
+        expected = torch.cat(layers[1:]).mean((0, 1)).detach()
+        np.testing.assert_allclose(clip.sentence, expected[None], atol=0.03)
+
+
+def test_best_is_an_ensemble_that_hears_the_sentence_encoder(sentences, tmp_path, monkeypatch):
+    settings = {"preset": "best", "epochs": 2, "rate": 1e-3, "precision": "fp32"}
+    result = train(sentences / "best.h5", tmp_path / "best", **settings)
+    assert [each["member"] for each in result.metrics["epochs"]] == [0, 0, 1, 1, 2, 2]
+    assert list(result.metrics["blend"]) == ["network", "sentence", "text"]
+    predictor = Predictor.load(result.folder, precision="fp32")
+    first, second, _ = (each.classifier.weight for each in predictor.model.networks)
+    assert not first.allclose(second, atol=0.01)
+    row = rows_of((result.folder / "predictions.csv").read_text())[0]
+    (raw,) = predictor.predict(text=Store(sentences / "best.h5")[row["id"]].transcript)
+    assert (raw.decision, raw.score) == (
+        row["decision"],
+        pytest.approx(float(row["score"]), abs=0.2),
+    )
+    with pytest.raises(MintoodError, match="its sentence is never"):
+        predictor.predict(sentences / "plain.h5")
+
+    save, saves = Checkpoint.save_if_due, iter(range(100))
+
+    def stop_in_the_second_member(checkpoint):
+        save(checkpoint)
+        if next(saves) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save_if_due", stop_in_the_second_member)
+    with pytest.raises(KeyboardInterrupt):
+        train(sentences / "best.h5", tmp_path / "stopped", **settings)
+    resumed = train(sentences / "best.h5", tmp_path / "stopped", **settings)
+    assert resumed.metrics["scorers"] == result.metrics["scorers"]
+    assert not any(resumed.folder.glob("checkpoint*"))
+
+
+def test_either_preset_takes_the_others_store(sentences, tmp_path, caplog):
+    default = train(sentences / "best.h5", tmp_path / "default", epochs=1)
+    assert Predictor.load(default.folder).predict(sentences / "plain.h5")
+    best = train(sentences / "plain.h5", tmp_path / "best", preset="best", epochs=1)
+    assert list(best.metrics["blend"]) == ["network", "text"]
+    assert "mintood-extract --preset best" in caplog.text
+
+
+@pytest.mark.parametrize("sizes", [(9, 6), (1500, 700, 300, 40)])
+def test_groups_are_found_and_numbered_by_size(sizes):
+    rng, truth = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    groups, typicality = find_groups([8 * np.eye(16)[truth] + rng.normal(size=(len(truth), 16))])
+    assert (groups == truth + 1).mean() > 0.97
+    assert 0 < np.median(typicality) <= 1
+
+
+@pytest.mark.parametrize("features", [np.ones((1, 4)), np.ones((20, 4)), np.eye(4)])
+def test_too_little_to_tell_apart_is_one_group(features):
+    assert set(find_groups([features])[0]) == {1}
+
+
+def test_a_group_is_shown_by_its_typical_words_and_they_stay_text():
+    members = [
+        Prediction("a.mp4", None, "x", 1, 0, 1, "unknown", {}, words, group=1, typicality=cosine)
+        for words, cosine in (("far", 0.1), ("near\x1b[2J", 0.9), (None, 0.5), ("off", 0))
+    ]
+    lines = ["Group 1: 4 clips", "    near [2J", "    a.mp4", "    far"]
+    assert list(describe_groups(members)) == lines
+
+
+def test_the_command_groups_two_unknown_intents(tmp_path, text_model):
+    clips = colour_clips((24, 20, 20), unknown=20)
+    store = feature_store(tmp_path / "a.h5", clips, text_model)
+    model = train(store, tmp_path / "model", hold_out="blue", **QUICK).folder
+    done = command("predict", model, store.path, "--group-unknown", "--out", tmp_path / "a.csv")
+    rows = rows_of((tmp_path / "a.csv").read_text())
+    assert all((row["decision"] == "unknown") == bool(row["group"]) for row in rows)
+    first, second = (
+        [store[row["id"]].label for row in rows if row["group"] == group] for group in "12"
+    )
+    assert first.count("blue") > 0.9 * len(first)
+    assert second.count("UNK") > 0.7 * len(second)
+    assert done.stdout.splitlines()[1].split()[0] == WORDS[2]

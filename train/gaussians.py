@@ -1,0 +1,70 @@
+"""Classes as Gaussians that share one covariance."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+LEAST_SHRINKAGE = 1e-3
+
+
+def prepared(features: np.ndarray, unit: bool) -> np.ndarray:
+    points = features.astype(float)
+    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300) if unit else points
+
+
+def class_means(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A row for each class that `targets` has, in order."""
+    return np.stack([points[targets == number].mean(0, float) for number in np.unique(targets)])
+
+
+def whiten(
+    points: np.ndarray, targets: np.ndarray, shrinkage: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """W, such that W @ W.T is the covariance's pseudo-inverse, and the class means times W.
+
+    No `shrinkage` means Ledoit and Wolf's.
+    """
+    means = class_means(points, targets)
+    centred = points - means[np.unique(targets, return_inverse=True)[1]]
+    if shrinkage is None:
+        from sklearn.covariance import ledoit_wolf_shrinkage
+
+        shrinkage = max(ledoit_wolf_shrinkage(centred, assume_centered=True), LEAST_SHRINKAGE)
+    variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
+    if not variances.any():  # one clip a class: plain distance is all there is
+        return np.eye(len(variances)), means
+    variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
+    kept = variances > variances.max() * len(variances) * np.finfo(float).eps
+    whitening = np.ascontiguousarray(directions[:, kept] / np.sqrt(variances[kept]))
+    return whitening, means @ whitening
+
+
+def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """(points, centres)."""
+    # About the centres' own mean, so that the expansion loses no digits.
+    points, centres = points - centres.mean(0), centres - centres.mean(0)
+    return (points**2).sum(1)[:, None] - 2 * points @ centres.T + (centres**2).sum(1)
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """Relative Mahalanobis (Ren et al., 2021): how much nearer a point is to each class than to
+    one Gaussian over them all. The two differ only in the directions that part the classes.
+    """
+
+    projection: np.ndarray
+    """Onto those directions, whitened."""
+    centres: np.ndarray
+
+    @classmethod
+    def of(cls, whitening: np.ndarray, centres: np.ndarray) -> Self:
+        directions = np.linalg.svd(centres - centres.mean(0), full_matrices=False)[2]
+        directions = directions[: max(len(centres) - 1, 1)].T
+        return cls(whitening @ directions, centres @ directions)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """(points, classes): twice the logits of linear discriminant analysis."""
+        points = points @ self.projection
+        overall = (points - self.centres.mean(0)) ** 2 / (1 + self.centres.var(0))
+        return overall.sum(1, keepdims=True) - squared_distances(points, self.centres)
