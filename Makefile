@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = build/demo
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench gpu
 
 install: $(VENV)/.installed
 
@@ -25,7 +25,11 @@ test: $(VENV)/.tools
 	$(BIN)/pytest
 
 bench: install
-	$(BIN)/python benchmarks/run.py $(CLIPS)
+	$(BIN)/python benchmarks/run.py $(CLIPS) $(OPTIONS)
+
+gpu: $(VENV)/.tools
+	$(BIN)/python benchmarks/run.py --device cuda $(CLIPS) $(OPTIONS)
+	$(BIN)/pytest tests/test_cuda.py
 
 # mypy and import-linter cannot follow an editable install, so they get a tree of links.
 lint: $(VENV)/.tools

@@ -51,10 +51,10 @@ def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
     return {name: str(folder / name) for name in MODALITIES}
 
 
-def random_recipe(folder: Path) -> Recipe:
-    """The default recipe, on models that need no download."""
-    text, video, audio = save_encoders(folder).values()
-    options = Options(text_model=text, video_model=video, audio_model=audio, transcribe="never")
+def random_recipe(models: dict[str, str], preset: str) -> Recipe:
+    """A preset's recipe, on models that need no download."""
+    given: dict[str, Any] = {f"{name}_model": folder for name, folder in models.items()}
+    options = Options(preset=preset, transcribe="never", **given)
     return pin_models(choose_recipe(options, None), MODALITIES, options)
 
 
@@ -72,17 +72,21 @@ def make_clips(folder: Path, count: int, size: str = "1280x720", seconds: float 
     return clips
 
 
-def make_store(path: Path, encoders: Encoders, count: int) -> None:
+def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -> None:
     """`count` training clips in 20 classes, as long as MIntRec's: 2.4 s and 9 words on average."""
     recipe, rng, records = encoders.recipe, np.random.default_rng(0), []
+    streams = {
+        "video": (recipe.video.fps or 24, encoders.video.model.num_features),
+        "audio": (50 / recipe.audio.pool, encoders.audio.model.config.hidden_size),
+    }
     with Shards(path) as shards:
-        for number, split in enumerate(["train"] * count + ["dev", "test"] * 20):
+        for number, split in enumerate(["train"] * count + ["dev", "test"] * held_out):
             scale = rng.gamma(3, 1 / 3)
             words = " ".join(rng.choice(WORDS, max(round(9 * scale), 1)))
-            label, name = str(number % 20), str(number)
+            label, name = str(number // (1 + (number >= count)) % 20), str(number)
             records.append(Record(name, content=name, transcript=words, label=label, split=split))
-            for part, rate, width in (("video", 4, 1024), ("audio", 12.5, 768)):
-                steps = rng.normal(size=(int(np.ceil(2.4 * scale * rate)), width))
+            for part, (rate, width) in streams.items():
+                steps = rng.random((int(np.ceil(2.4 * scale * rate)), width), np.float32) - 0.5
                 shards.add(part, recipe.key(part, records[-1].media), steps.astype(np.float16))
         encode_text(records, encoders, shards)
     publish(path, build_index(shards, recipe, records), listed_ns=0, seen=None)

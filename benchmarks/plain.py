@@ -1,11 +1,14 @@
-"""The baselines: the same work done the obvious way, in fp32. Each returns clips a second."""
+"""The baselines: the same work done the obvious way, in fp32. Rates are clips a second."""
 
 import subprocess
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import imageio_ffmpeg
+import joblib
+import numpy as np
 import timm
 import torch
 import transformers
@@ -15,25 +18,48 @@ from torch import nn
 MINTREC_PADDED = {"text": (30, 768), "video": (230, 1024), "audio": (480, 768)}
 
 
+def _decoder(clip: Path, *options: str) -> list[str]:
+    ffmpeg = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error"]
+    return [*ffmpeg, *options, "-i", str(clip.absolute())]
+
+
 @torch.inference_mode()
-def extraction(clips: Sequence[Path], device: torch.device) -> float:
+def extraction(clips: Sequence[Path], device: torch.device, fps: int | None = None) -> float:
     """A clip at a time: decode the picture, run Swin-B, decode the sound, run WavLM."""
     swin = timm.create_model(SWIN, num_classes=0).to(device).eval()
     wavlm = transformers.AutoModel.from_config(transformers.WavLMConfig()).to(device).eval()
-    square = "fps=4,scale=248:248:force_original_aspect_ratio=increase,crop=224:224"
+    square = "scale=248:248:force_original_aspect_ratio=increase,crop=224:224"
 
     def piped(clip: Path, options: str, dtype: torch.dtype) -> torch.Tensor:
-        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-i", str(clip.absolute())]
-        raw = subprocess.check_output([*command, *options.split(), "pipe:"])
+        raw = subprocess.check_output([*_decoder(clip), *options.split(), "pipe:"])
         return torch.frombuffer(bytearray(raw), dtype=dtype).to(device)
 
     ends = []
-    for clip in (clips[0], *clips):  # the first warms up
-        pixels = piped(clip, f"-vf {square} -f rawvideo -pix_fmt rgb24", torch.uint8)
+    for clip, rate in ((clips[0], 4), *((clip, fps) for clip in clips)):  # the first warms up
+        frames = f"fps={rate},{square}" if rate else square
+        pixels = piped(clip, f"-vf {frames} -f rawvideo -pix_fmt rgb24", torch.uint8)
         swin(pixels.reshape(-1, 224, 224, 3).movedim(3, 1) / 255).cpu()
         wavlm(piped(clip, "-f f32le -ar 16000 -ac 1", torch.float32)[None])[0].cpu()
         ends.append(time.perf_counter())
     return len(clips) / (ends[-1] - ends[0])
+
+
+def decoding(clips: Sequence[Path]) -> float:
+    """An ffmpeg on every core, making the default recipe's frames and sound for nobody."""
+    frames = "-vf fps=4,crop=ih*0.9:ih*0.9,scale=224:224 -pix_fmt rgb24 -ar 16000 -ac 1 -f null -"
+    alone = "-threads", "1", "-filter_threads", "1", "-nostdin"
+    commands = [[*_decoder(clip, *alone), *frames.split()] for clip in clips]
+    started = time.perf_counter()
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        [*pool.map(subprocess.check_call, commands)]
+    return len(clips) / (time.perf_counter() - started)
+
+
+def padded(clips: Sequence[np.ndarray]) -> torch.Tensor:
+    batch = np.zeros((len(clips), max(map(len, clips)), clips[0].shape[1]), clips[0].dtype)
+    for at, clip in enumerate(clips):
+        batch[at, : len(clip)] = clip
+    return torch.from_numpy(batch)
 
 
 def training(device: torch.device, batch: int = 16) -> float:

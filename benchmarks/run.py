@@ -1,50 +1,45 @@
-"""Extraction and training beside their plain baselines, in one run. Start-up is not timed."""
+"""Each kind of work beside a baseline that is measured in the same run."""
 
+import logging
 import tempfile
-import time
 from pathlib import Path
 
 import click
-import plain
-from inputs import make_clips, make_store, random_recipe
+import extraction
+import joblib
+import prediction
+import training
+from measure import Bench
 
-from mintood.extract import Encoders, Options, extract
-from mintood.extract.sources import list_source
-from mintood.runtime.command import Job, hardware_options
-from mintood.train import train
+from mintood.runtime.command import Job
+from mintood.runtime.options import hardware_options
+
+PARTS = {
+    "extraction": extraction.figures,
+    "paper-extraction": extraction.paper_figures,
+    "training": training.figures,
+    "batches": training.batch_figures,
+    "prediction": prediction.figures,
+}
 
 
 @click.command(cls=Job)
 @click.argument("source", required=False, type=click.Path(exists=True, path_type=Path))
+@click.option("--only", multiple=True, type=click.Choice(list(PARTS)), help="By default, all.")
 @hardware_options
-def main(source: Path | None, device: str, precision: str) -> None:
-    """Time mintood on the clips in SOURCE, or on generated ones."""
+def main(source: Path | None, only: tuple[str, ...], device: str, precision: str) -> None:
+    """Time mintood on the clips in SOURCE, or on generated ones of 3 s in 720p.
+
+    The encoders have the default sizes and random weights, so nothing is downloaded.
+    """
+    logging.getLogger("mintood").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        encoders = Encoders(random_recipe(folder), device, precision)
-        hardware, options = encoders.hardware, Options(preset=encoders.recipe)
-        if source is None:
-            make_clips(source := folder / "clips", 1024 if hardware.is_gpu else 24)
-        clips = [Path(row.path) for row in list_source(source).rows if row.path]
-        click.echo(f"{hardware}: clips a second, plain and ours")
-
-        baseline = plain.extraction(clips[: 64 if hardware.is_gpu else 6], hardware.device)
-        extract(clips[0], folder / "warm.h5", Options(preset=encoders.recipe, text="w1"), encoders)
-        started = time.perf_counter()
-        count = extract(source, folder / "out.h5", options, encoders).clips
-        show("Extraction", baseline, count / (time.perf_counter() - started))
-
-        baseline = plain.training(hardware.device)
-        make_store(folder / "train.h5", encoders, 8192 if hardware.is_gpu else 512)
-        result = train(
-            folder / "train.h5", folder / "model", epochs=2, device=device, precision=precision
-        )
-        last = result.metrics["epochs"][-1]
-        show("Training", baseline, last["clips"] / last["seconds"])
-
-
-def show(work: str, baseline: float, ours: float) -> None:
-    click.echo(f"{work:<12}{baseline:>10.3f}{ours:>10.2f}{ours / baseline:>8.1f}x")
+        bench = Bench(Path(scratch), source, device, precision)
+        click.echo(f"{bench.hardware}, {joblib.cpu_count()} cores. Rates are clips a second.")
+        click.echo(f"{'Work':<26}{'Against':<32}{'Baseline':>12}{'Ours':>12}{'Ratio':>10}")
+        for name in only or PARTS:
+            for figure in PARTS[name](bench):
+                click.echo(figure)
 
 
 if __name__ == "__main__":

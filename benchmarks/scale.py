@@ -1,9 +1,6 @@
 """How extraction grows with the number of clips. Tiny encoders leave only our own overhead."""
 
 import csv
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +8,7 @@ from pathlib import Path
 import click
 import numpy as np
 from inputs import WORDS, make_clips, save_encoders
+from measure import command
 
 from mintood.store import Store
 
@@ -26,17 +24,6 @@ def make_source(folder: Path, count: int, template: bytes | None) -> None:
             writer.writerow([name, " ".join(words), number % 20])
             if template:  # an MP4 box that decoders skip makes each copy a different file
                 (folder / f"{name}").write_bytes(template + b"\0\0\0\x0cfree" + number.to_bytes(4))
-
-
-def timed(*arguments: object) -> tuple[float, float]:
-    """The seconds and peak megabytes of one `mintood-extract`."""
-    program, started = Path(sys.executable).with_name("mintood-extract"), time.perf_counter()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen([program, *map(str, arguments)], stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise click.ClickException(f"mintood-extract failed on {arguments[0]}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
 @click.command()
@@ -56,13 +43,13 @@ def main() -> None:
             for count in counts:
                 source, out = folder / f"{kind}{count}", folder / f"{kind}{count}.h5"
                 make_source(source, count, template)
-                seconds, megabytes = timed(source, out, *models)
+                seconds, megabytes = command("extract", source, out, *models)
                 if count == 1:
                     start_up = seconds
                     continue
                 started = time.perf_counter()
                 Store(out)
-                opening, rerun = time.perf_counter() - started, timed(source, out)[0]
+                opening, rerun = time.perf_counter() - started, command("extract", source, out)[0]
                 each = 1000 * (seconds - start_up) / count
                 click.echo(
                     f"{kind:<6}{count:>9,}{each:>11.3f}{megabytes:>9.0f}{opening:>8.2f}{rerun:>9.1f}"

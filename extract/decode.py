@@ -22,7 +22,7 @@ from mintood.extract.options import Options
 log = logging.getLogger(__name__)
 
 SAMPLE_RATE = 16_000
-FRAMES_A_CHUNK = 16
+FRAMES_A_CHUNK = 4
 SAMPLES_A_CHUNK = 1 << 17
 # Real containers only: a playlist under a clip's name could open other files.
 CONTAINERS = (

@@ -1,16 +1,20 @@
 """A running ffmpeg and its pipes, watched so that it can never hang a job."""
 
+import fcntl
 import os
 import selectors
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from threading import Event
 
 import numpy as np
 
 from mintood.extract.ffmpeg_log import FfmpegLog
+
+PIPE_BYTES = 256 << 10
+"""Holds a whole frame, so that Python wakes once for it and not three times."""
 
 
 class ClipError(Exception):
@@ -24,6 +28,8 @@ class Pipe:
         reader, writer = os.pipe()
         self.reader = stack.enter_context(os.fdopen(reader, "rb", buffering=0))
         self.writer = stack.enter_context(os.fdopen(writer, "wb", buffering=0))
+        with suppress(OSError, AttributeError):  # only Linux has this, and with a quota
+            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self.url = f"pipe:{writer}"
         self.chunk: np.ndarray = np.empty(shape, dtype)
         self.filled = self.items = 0

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,10 +14,12 @@ if TYPE_CHECKING:
 
 
 class Lane:
-    """Feeds one encoder. A batch is collected after the next has started, so a GPU stays busy."""
+    """Feeds one encoder. A batch is collected after the next has started, so that none waits."""
 
     def __init__(self, encoder: "Encoder", deliver: Callable[[int, np.ndarray], None]) -> None:
-        self.encoder, self.deliver = encoder, deliver
+        from mintood.extract.encoders.cores import start
+
+        self.encoder, self.deliver, self._start = encoder, deliver, partial(start, encoder)
         self._waiting: deque[tuple[int, np.ndarray]] = deque()
         self._running: tuple[list[int], list[Pending]] = [], []
         self._results: dict[int, list[np.ndarray]] = {}
@@ -42,6 +45,10 @@ class Lane:
         self._results.pop(clip, None)
         self._counts.pop(clip, None)
 
+    def start_the_rest(self) -> None:
+        while self._waiting:
+            self._step()
+
     def drain(self) -> None:
         while self._waiting or self._running[0]:
             self._step()
@@ -50,7 +57,7 @@ class Lane:
         check_stop()
         size = min(len(self._waiting), self.encoder.limit.most)
         batch = [self._waiting.popleft() for _ in range(size)]
-        started = self.encoder.limit.run(self.encoder, [piece for _, piece in batch])
+        started = self.encoder.limit.run(self._start, [piece for _, piece in batch])
         (clips, pending), self._running = self._running, ([clip for clip, _ in batch], started)
         results = (result for wait in pending for result in wait())
         for clip, result in zip(clips, results, strict=True):

@@ -125,6 +125,8 @@ class MediaPass:
 
     def _drain(self) -> None:
         for lane in self.lanes.values():
+            lane.start_the_rest()
+        for lane in self.lanes.values():
             lane.drain()
 
     def _save(self, part: str, clip: int, values: np.ndarray) -> None:

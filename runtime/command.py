@@ -1,6 +1,8 @@
 """What every command does alike: logging, errors and exit codes."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -41,6 +43,10 @@ def start_job() -> None:
     """Set a process up to log to stderr and to stop on SIGTERM."""
     handle_sigterm()
     _keep_freed_memory()
+    # The libraries and the clip table are millions of objects that live to the end. The collector
+    # would walk them again and again, and once more on the way out.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger = logging.getLogger("mintood")

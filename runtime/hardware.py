@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from mintood.runtime.errors import MintoodError, UsageError
 
@@ -45,6 +46,13 @@ class Hardware:
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
 
+    def batch(self, on_80_gigabytes: int, for_a_core: int) -> int:
+        """A batch size. A GPU with less memory gets a power of two less, down to an eighth."""
+        if not self.is_gpu:
+            return for_a_core * torch.get_num_threads()
+        gigabytes = torch.cuda.get_device_properties(self.device).total_memory / 1e9
+        return on_80_gigabytes >> sum(gigabytes < step for step in (30, 14, 7))
+
     @contextmanager
     def memory_guard(self, remedy: str = "use smaller models") -> Iterator[None]:
         try:
@@ -62,10 +70,15 @@ class Hardware:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
 
-def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def send(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to a device without waiting for the work queued on it."""
-    tensor = torch.from_numpy(array)
+    tensor = torch.as_tensor(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """An empty tensor on the host to gather a batch in: pinned, if it is bound for a GPU."""
+    return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
 def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
@@ -80,6 +93,17 @@ def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
         return host.numpy().copy()  # gives the pinned block back
 
     return wait
+
+
+class Unfilled(TorchFunctionMode):
+    """Networks built under this skip their random start, for when every weight will be loaded."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_", "erfinv_"):
+            return args[0] if args else (kwargs or {})["tensor"]
+        return func(*args, **kwargs or {})
 
 
 class BatchLimit:

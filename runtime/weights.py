@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mintood.runtime.errors import MintoodError, first_line
+from mintood.runtime.files import write_atomically
 
 _SETTINGS = (
     "config.json",
@@ -95,13 +96,35 @@ def depth_of(folder: Path) -> int:
 
 def _identity(folder: Path) -> str:
     paths = _matching(folder, _SETTINGS) + _weight_files(folder)
-    digests = (_digest_once(path, path.stat().st_ctime_ns) for path in paths)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+    return hashlib.sha256(b"".join(_digest_once(path, _state(path)) for path in paths)).hexdigest()[
+        :32
+    ]
+
+
+def _state(path: Path) -> str:
+    """Names a file as it is now. Nothing can alter one and keep its change time."""
+    status = path.stat()
+    facts = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 @cache
-def _digest_once(path: Path, _changed_ns: int) -> bytes:
-    return file_digest(path)
+def _digest_once(path: Path, state: str) -> bytes:
+    """Large files' digests are noted on disk: reading them is a tenth of a cold start."""
+    note = _notes() / f"{state}.digest"
+    with suppress(OSError):
+        return note.read_bytes()
+    digest = file_digest(path)
+    if path.stat().st_size > 32 << 20:
+        with suppress(MintoodError):  # the cache may be another user's
+            write_atomically(note, digest)
+    return digest
+
+
+def _notes() -> Path:
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE) / "mintood"
 
 
 def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
@@ -121,10 +144,9 @@ def _download(weights: Weights, option: str) -> Path:
     only some of its files. After that, or if the hub is out of reach, the cache serves.
     """
     import huggingface_hub as hub
-    from huggingface_hub.constants import HF_ASSETS_CACHE
 
     name, revision, cached = weights.name, weights.revision or None, None
-    fetched = Path(HF_ASSETS_CACHE) / "mintood"
+    fetched = _notes()
     try:
         config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(config, str) and _is_whole(Path(config).parent):

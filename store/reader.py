@@ -12,6 +12,9 @@ from mintood.store.index import Failure, Index, Record
 from mintood.store.recipe import MODALITIES, Recipe
 from mintood.store.shards import Shard, shard_folder, verify_shard
 
+MOST_OPEN_SHARDS = 128
+"""A process may have only 1,024 files open. Any further shard is opened for each read."""
+
 
 class Store:
     """Clips and their features: has a length, iterates over its clips, and is indexed by id.
@@ -82,16 +85,26 @@ class Store:
         for kind in kinds or self._checked:
             self._checked[kind][:] = True
 
-    def read(self, kind: str, row: int, out: np.ndarray | None = None) -> np.ndarray | None:
-        """One clip's (steps, width), into the first rows of `out` if that is given."""
+    def read(self, kind: str, row: int) -> np.ndarray | None:
+        """One clip's (steps, width)."""
         number, start, steps, crc32 = self.index.places[kind][row].item()
         if not steps:
             return None
         shard = self._shard(number)
-        out = np.empty((steps, shard.width), shard.dtype) if out is None else out[:steps]
+        out = np.empty((steps, shard.width), shard.dtype)
         shard.read_into(out, start, None if self._checked[kind][row] else crc32)
         self._checked[kind][row] = True
         return out
+
+    def read_batch(self, kind: str, rows: np.ndarray, out: np.ndarray) -> None:
+        """Fill the start of each line of `out`, (clips, steps, width). Longer clips are skipped."""
+        places, checked = self.index.places[kind][rows], self._checked[kind]
+        fits = places["steps"] <= out.shape[1]
+        lines = enumerate(zip(places.tolist(), checked[rows].tolist(), strict=True))
+        for at, ((number, start, steps, crc32), is_checked) in lines:
+            if 0 < steps <= out.shape[1]:
+                self._shard(number).read_into(out[at, :steps], start, None if is_checked else crc32)
+        checked[rows[fits]] = True
 
     def means(self, kind: str, rows: Iterable[int]) -> Iterator[np.ndarray | None]:
         """Each clip's mean over time, in fp32."""
@@ -100,7 +113,8 @@ class Store:
 
     def _shard(self, number: int) -> Shard:
         if number not in self._shards:
-            self._shards[number] = Shard.open(self._folder / self.index.shards[number])
+            keep = len(self._shards) < MOST_OPEN_SHARDS
+            self._shards[number] = Shard(self._folder / self.index.shards[number], keep)
         return self._shards[number]
 
 

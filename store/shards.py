@@ -9,11 +9,11 @@ import logging
 import os
 import time
 import uuid
+import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -70,34 +70,41 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         raise ShardError(path, f"is damaged ({error})") from error
 
 
-@dataclass(frozen=True)
 class Shard:
-    """A reader that keeps no file open, so any number can serve any thread or forked process."""
+    """A reader for any thread or forked process. It holds its file open only with `keep`."""
 
-    path: Path
-    offset: int
-    width: int
-    dtype: np.dtype
+    _kept: int | None = None
 
-    @classmethod
-    def open(cls, path: Path) -> "Shard":
+    def __init__(self, path: Path, keep: bool = False) -> None:
         with _opened(path) as file:
             values = file["values"]
-            return cls(path, values.id.get_offset() or 0, values.shape[1], values.dtype)
+            self.offset: int = values.id.get_offset() or 0
+            self.width: int = values.shape[1]
+            self.dtype: np.dtype = values.dtype
+        self.path, self._row_bytes = path, self.width * self.dtype.itemsize
+        if keep:
+            self._kept = self._descriptor()
+            weakref.finalize(self, os.close, self._kept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": None}
 
     def read_into(self, out: np.ndarray, start: int, crc32: int | None) -> None:
         """Fill `out` with the rows from `start` on, and check them unless `crc32` is None."""
+        descriptor = self._descriptor() if self._kept is None else self._kept
         try:
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except FileNotFoundError:
-            raise ShardError(self.path, "is missing") from None
-        try:
-            position = self.offset + start * self.width * self.dtype.itemsize
-            size = os.preadv(descriptor, [out.data], position)
+            size = os.preadv(descriptor, [out], self.offset + start * self._row_bytes)  # type: ignore[list-item]
         finally:
-            os.close(descriptor)
+            if self._kept is None:
+                os.close(descriptor)
         if size != out.nbytes or (crc32 is not None and zlib.crc32(out.data) != crc32):
             raise ShardError(self.path, "is damaged (a checksum differs)")
+
+    def _descriptor(self) -> int:
+        try:
+            return os.open(self.path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise ShardError(self.path, "is missing") from None
 
 
 def verify_shard(path: Path) -> None:
@@ -163,7 +170,7 @@ class Shards:
         if place is None:
             return None
         if place.shard not in self._readers:
-            self._readers[place.shard] = Shard.open(self._folder_of(kind) / place.shard)
+            self._readers[place.shard] = Shard(self._folder_of(kind) / place.shard)
         shard = self._readers[place.shard]
         array = np.empty((place.steps, shard.width), shard.dtype)
         if place.steps:

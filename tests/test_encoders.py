@@ -1,6 +1,7 @@
 """Our batched, truncated networks against the libraries' own forward passes."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
@@ -12,12 +13,14 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from synthetic import clip, ffmpeg
+from synthetic import clip, cosine, ffmpeg
 
-from mintood.extract import Encoders, Options
+from mintood.extract import Encoders, Options, extract
 from mintood.extract.decode import Request, decode
+from mintood.extract.encoders import cores, swin
 from mintood.extract.options import choose_recipe, pin_models
 from mintood.runtime.errors import MintoodError, UsageError
+from mintood.store import Store
 
 
 def encoders(tiny, **changes):
@@ -102,8 +105,51 @@ def test_frames_are_prepared_as_timm_prepares_pictures(tiny, tmp_path):
 
     frame = ours[100:132, 150:182]
     prepare = timm.data.create_transform(**config | {"crop_pct": 1})
-    expected = encoder.model(prepare(Image.fromarray(frame))[None]).detach()
+    theirs = timm.create_model(f"local-dir:{tiny['video_model']}", pretrained=True, num_classes=0)
+    expected = theirs.eval()(prepare(Image.fromarray(frame))[None]).detach()
     np.testing.assert_allclose(encoder([frame])()[0], expected, atol=3e-3)
+
+
+@pytest.mark.parametrize(("size", "rearranged"), [(112, 4), (84, 2)])
+@torch.no_grad()
+def test_rearranged_swin_blocks_compute_what_timms_do(size, rearranged):
+    """At 84 pixels the second stage's windows need padding, and its blocks are left alone."""
+    torch.manual_seed(0)
+    shape = {"img_size": size, "embed_dim": 12, "depths": [2, 2], "num_heads": [2, 3]}
+    model = timm.create_model("swin_tiny_patch4_window7_224", num_classes=0, **shape).eval()
+    for parameter in model.parameters():
+        parameter += 0.3 * torch.randn_like(parameter)  # else positions would hardly count
+    frames = torch.randn(3, 3, size, size)
+    expected = model.forward_features(frames)
+    swin.rearrange(model)
+    assert sum(isinstance(each, swin.Block) for each in model.modules()) == rearranged
+    torch.testing.assert_close(model.forward_features(frames), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_in_bf16_real_weights_keep_their_features_even_on_a_dark_picture(tmp_path):
+    pictures = {"bright": "", "dark": ",lutrgb=r=val/12:g=val/12:b=val/12"}
+    for name, shade in pictures.items():
+        clip(tmp_path / f"clips/{name}.mp4", 1, video=f"testsrc2=size=320x240,gblur{shade}")
+    stores = []
+    for precision in ("fp32", "bf16"):
+        options = Options(preset="small", modalities=["video"], precision=precision)
+        extract(tmp_path / "clips", tmp_path / f"{precision}.h5", options)
+        stores.append(Store(tmp_path / f"{precision}.h5"))
+    assert min(cosine(a.video, b.video) for a, b in zip(*stores, strict=True)) > 0.999
+
+
+def test_sharing_a_batch_among_cores_changes_neither_it_nor_torchs_threads(tiny):
+    encoder, before = encoders(tiny).audio, torch.get_num_threads()
+    sounds = [noise(samples) for samples in range(4000, 11000, 1000)]
+    torch.set_num_threads(3)
+    try:
+        shared = cores.start(encoder, sounds)()
+        with ThreadPoolExecutor(1) as later:
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(before)
+    for ours, whole in zip(shared, encoder(sounds)(), strict=True):
+        np.testing.assert_allclose(ours, whole, atol=3e-3)
 
 
 @pytest.mark.parametrize("part", ["text", "video", "audio"])

@@ -246,6 +246,7 @@ def test_out_of_memory_halves_the_batch(source, out, tiny, tmp_path, monkeypatch
 
         return wrapper
 
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # a GPU takes its batch whole
     for kind in (TextEncoder, VideoEncoder, AudioEncoder):
         monkeypatch.setattr(kind, "__call__", on_a_small_device(kind.__call__, 3))
     extract(source, out, Options(**tiny))

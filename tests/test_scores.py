@@ -12,7 +12,9 @@ from sklearn.covariance import EmpiricalCovariance, LedoitWolf
 from sklearn.preprocessing import normalize
 
 from mintood.train.calibration import Calibration
+from mintood.train.gaussians import whiten
 from mintood.train.metrics import after_rejection, calibration_error, classification, detection
+from mintood.train.probes import Probe
 from mintood.train.scores import LastLayer, Scores
 
 RNG = np.random.default_rng(0)
@@ -46,11 +48,23 @@ def test_mahalanobis_is_scikit_learns(unit, estimator):
     np.testing.assert_allclose(ours["mahalanobis"], expected, rtol=1e-8)
 
 
-def test_relative_mahalanobis_is_the_gain_over_one_gaussian_for_all_classes():
+def test_a_probe_gives_mahalanobis_and_its_gain_over_one_gaussian_for_all_classes():
     train, targets = TRAIN[[*range(10), *range(60, 70), *range(90, 100)]], np.repeat([0, 1, 2], 10)
-    scores = Scores.fit(train, logits(train), targets, HEAD, False, 0.0)(TEST, logits(TEST))
-    expected = scores["mahalanobis"] + EmpiricalCovariance().fit(train).mahalanobis(TEST)
-    np.testing.assert_allclose(scores["relative"], expected, rtol=1e-6)
+    opinion = Probe(*whiten(train, targets, 0.0))(TEST)
+    means = np.array([train[number == targets].mean(0) for number in range(3)])
+    within = EmpiricalCovariance(assume_centered=True).fit(train - means[targets])
+    expected = -np.array([within.mahalanobis(TEST - mean) for mean in means]).T
+    overall = EmpiricalCovariance().fit(train).mahalanobis(TEST)[:, None]
+    np.testing.assert_allclose(opinion, [expected, expected + overall], rtol=1e-6)
+
+
+def test_cosine_is_the_angle_under_the_covariance():
+    means = np.array([TRAIN[number == TARGETS].mean(0) for number in range(3)])
+    root = np.linalg.cholesky(EmpiricalCovariance().fit(TRAIN - means[TARGETS]).precision_)
+    points, centres = ((each - means.mean(0)) @ root for each in (TEST, means))
+    np.testing.assert_allclose(
+        scored()["cosine"], sk.pairwise.cosine_similarity(points, centres).max(1)
+    )
 
 
 def test_calibration_error():

@@ -48,7 +48,7 @@ def test_the_model_folder(trained):
     assert metrics["test"]["accuracy"] == 100
     assert metrics["test"]["auroc"] > 95
     assert {*metrics["scorers"]} == {
-        *("blend", "mahalanobis", "relative", "energy", "msp", "maxlogit", "residual", "vim")
+        *("blend", "mahalanobis", "cosine", "energy", "msp", "maxlogit", "residual", "vim")
     }
     assert [epoch["clips"] for epoch in metrics["epochs"]] == [72] * 8
 

@@ -16,6 +16,7 @@ from mintood.train import Prediction, Predictor, train
 from mintood.train.blend import Blend
 from mintood.train.checkpoint import Checkpoint
 from mintood.train.grouping import describe_groups, find_groups
+from mintood.train.probes import Opinion
 
 QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
 
@@ -75,7 +76,7 @@ def test_the_blend_silences_noise_and_is_calibrated():
     targets = rng.integers(4, size=4000)
     # For these the true posterior is softmax(2 * first + second).
     first, second, noise = (s * np.eye(4)[targets] + rng.normal(size=(4000, 4)) for s in (2, 1, 0))
-    blend = Blend.fit(np.array([100 * first, second, noise]), targets)
+    blend = Blend.fit(100 * first, {"a": Opinion(None, second), "b": Opinion(None, noise)}, targets)
     assert blend.weights * [100, 1, 1] == pytest.approx([2, 1, 0], abs=0.12)
 
 

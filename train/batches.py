@@ -93,16 +93,16 @@ class Reader:
         steps = max(lengths.max(), 1) if self.settings.mask_padding or modality == "text" else most
         width, dtype = (1, np.int32) if is_tokens else (self.widths[modality], np.float16)
         values = np.zeros((len(rows), steps, width), dtype)
-        for at, row in enumerate(rows.tolist()):
-            if stored[at] <= most:
-                self.store.read(kind, row, values[at])
-            elif (whole := self.store.read(kind, row)) is not None:
-                if self.settings.long_clips == "pool" and not is_tokens:
-                    values[at] = _pooled(whole, most)
-                else:
-                    values[at] = whole[:most]
-                    if modality == "text":
-                        values[at, -1] = whole[-1]  # [SEP]
+        self.store.read_batch(kind, rows, values)
+        for at in np.flatnonzero(stored > most):
+            whole = self.store.read(kind, rows[at])
+            assert whole is not None
+            if self.settings.long_clips == "pool" and not is_tokens:
+                values[at] = _pooled(whole, most)
+            else:
+                values[at] = whole[:most]
+                if modality == "text":
+                    values[at, -1] = whole[-1]  # [SEP]
         return Sequences(send(values, self.device), lengths)
 
 

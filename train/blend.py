@@ -6,13 +6,14 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax
 
-NETWORK_SCORES = {"maxlogit": 0.5, "mahalanobis": 0.25, "relative": 0.25}
-"""The network's part in the `blend` score: half its classifier, half its features."""
+from mintood.train.probes import Opinion, Opinions
+
+NETWORK_SCORES = ("maxlogit", "mahalanobis", "cosine")
 
 
 @dataclass(frozen=True)
 class Blend:
-    """`voices` is (1 + probes, clips, classes): the network's logits, then each probe's."""
+    """The network has the first voice, and each probe another."""
 
     weights: np.ndarray
     """For each voice. The network's alone would be the inverse of a temperature."""
@@ -20,13 +21,13 @@ class Blend:
     """Each voice's part in the result, summing to 1."""
 
     @classmethod
-    def fit(cls, voices: np.ndarray, targets: np.ndarray) -> Self:
+    def fit(cls, logits: np.ndarray, opinions: Opinions, targets: np.ndarray) -> Self:
         """Minimises the dev loss. Two things keep a small dev set from misleading it: targets are
         softened as Platt's are, and each voice is expected to count alike.
         """
         from scipy.optimize import minimize
 
-        voices, (_, clips, classes) = np.nan_to_num(voices), voices.shape
+        voices, (clips, classes) = _voices(logits, opinions), logits.shape
         spreads = voices.std(2).mean(1).clip(1e-9)
         voices = voices / spreads[:, None, None]
         doubt = 1 / (clips + 2)
@@ -42,10 +43,16 @@ class Blend:
         weights = minimize(loss, np.ones(len(voices)), jac=True, bounds=bounds).x
         return cls(weights / spreads, weights / weights.sum())
 
-    def logits(self, voices: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.weights, np.nan_to_num(voices), 1)
+    def logits(self, logits: np.ndarray, opinions: Opinions) -> np.ndarray:
+        return np.tensordot(self.weights, _voices(logits, opinions), 1)
 
     def parts(self, probes: list[str]) -> dict[str, float]:
-        """The weight of each standardised score in the `blend` score."""
-        network = {name: part * self.shares[0] for name, part in NETWORK_SCORES.items()}
-        return network | dict(zip(probes, self.shares[1:], strict=True))
+        """The weight of each standardised score in `blend`. A voice's scores count alike."""
+        voices = [NETWORK_SCORES, *([f"{kind} {x}" for x in Opinion._fields] for kind in probes)]
+        pairs = zip(voices, self.shares, strict=True)
+        return {name: share / len(names) for names, share in pairs for name in names}
+
+
+def _voices(logits: np.ndarray, opinions: Opinions) -> np.ndarray:
+    """(voices, clips, classes). A probe says nothing of a clip that lacks its feature."""
+    return np.nan_to_num(np.array([logits, *(each.relative for each in opinions.values())], float))

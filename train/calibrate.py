@@ -10,12 +10,12 @@ from scipy.special import softmax
 from mintood.runtime.hardware import Hardware
 from mintood.train.batches import Reader
 from mintood.train.blend import Blend
-from mintood.train.calibration import Calibration, heard
-from mintood.train.gaussians import Discriminant, class_means
+from mintood.train.calibration import Calibration
+from mintood.train.gaussians import class_means
 from mintood.train.inference import Case, Outputs, infer
 from mintood.train.method import Method
 from mintood.train.networks.heads import CosineHead
-from mintood.train.probes import Opinions, consult, fit_probes
+from mintood.train.probes import Opinions, Probe, consult, fit_probes, heard
 from mintood.train.scores import LastLayer, Scores
 from mintood.train.settings import Settings
 from mintood.train.task import Task, presence
@@ -37,7 +37,7 @@ def all_cases(modalities: Case) -> list[Case]:
 
 def calibrate(
     networks: Sequence[Method], reader: Reader, task: Task, hardware: Hardware
-) -> tuple[dict[Case, Calibration], dict[str, Discriminant]]:
+) -> tuple[dict[Case, Calibration], dict[str, Probe]]:
     """Hide modalities from the train and dev clips, and calibrate on what is left of them.
 
     Also returns the probes.
@@ -81,7 +81,7 @@ def _calibration(
     (features, logits, _), targets = unseen
     centres, rng = class_means(seen[0].features, seen[1]), np.random.default_rng(settings.seed)
     evidence = {"train": _evidence(*seen, centres, rng), "dev": _evidence(*unseen, centres, rng)}
-    blend = Blend.fit(np.array([logits, *opinions.values()], float), targets)
+    blend = Blend.fit(logits, opinions, targets)
     calibration = Calibration(scores, blend, {}, centres, evidence)
     found = calibration.scored(features, logits, opinions)
     for name, values in found.items():

@@ -8,8 +8,7 @@ import numpy as np
 
 from mintood.runtime.errors import MintoodError
 from mintood.train.blend import Blend
-from mintood.train.inference import Case
-from mintood.train.probes import Opinions, modality_of
+from mintood.train.probes import Opinions
 from mintood.train.scores import Scores
 from mintood.train.settings import Settings
 from mintood.train.thresholds import Evidence
@@ -30,7 +29,7 @@ class Calibration:
     scores: Scores
     blend: Blend
     dev: dict[str, np.ndarray]
-    """Each score of the dev clips, sorted. A probe's is under the name of its kind."""
+    """Each score of the dev clips, sorted. A probe's are named as in `audio relative`."""
     centres: np.ndarray | None = None
     """The classes' mean features."""
     evidence: dict[str, Evidence] = field(default_factory=dict)
@@ -43,8 +42,9 @@ class Calibration:
     ) -> dict[str, np.ndarray]:
         """Every score, the probes' among them."""
         found = self.scores(features, logits)
-        found |= {kind: each.max(1) for kind, each in opinions.items()}
-        if "relative" in self.dev:
+        for kind, opinion in opinions.items():
+            found |= {f"{kind} {name}": each.max(1) for name, each in opinion._asdict().items()}
+        if "blend" in self.dev:
             found["blend"] = self.blended(found, list(opinions))
         return {name: found[name] for name in self.dev or found}
 
@@ -111,11 +111,6 @@ class Calibration:
         evidence = {split: Evidence(**group(f"on{split}")) for split in ("train", "dev")}
         blend = Blend(**group("blend"))
         return cls(scores, blend, group("dev"), arrays["means"], evidence, group("fitted"))
-
-
-def heard(opinions: Opinions, case: Case, rows: np.ndarray) -> Opinions:
-    """The opinions of some clips that rest on the case's modalities."""
-    return {kind: opinions[kind][rows] for kind in sorted(opinions) if modality_of(kind) in case}
 
 
 def _too_old(option: str) -> MintoodError:

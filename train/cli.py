@@ -20,7 +20,7 @@ decision_options = together(
     click.option(
         "--scorer",
         metavar="NAME",
-        help="blend, mahalanobis, relative, energy, msp, maxlogit, residual or vim.",
+        help="blend, mahalanobis, cosine, energy, msp, maxlogit, residual or vim.",
     ),
     click.option(
         "--threshold", metavar="NAME", help="quantile, or for each class nt, nsga2, pareto or adb."

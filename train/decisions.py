@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import softmax
 
 from mintood.runtime.spreadsheet import to_csv
-from mintood.train.calibration import Calibration, heard
+from mintood.train.calibration import Calibration
 from mintood.train.gaussians import squared_distances
 from mintood.train.inference import Case, Outputs
-from mintood.train.probes import Opinions
+from mintood.train.probes import Opinions, heard
 from mintood.train.settings import Scorer, Settings
 from mintood.train.task import OOD
 
@@ -92,7 +92,7 @@ def judge(
         found = calibration.scored(features, logits, others)
         for name, whole in scores.items():
             whole[rows] = calibration.standing(name, found[name]) if many_scales else found[name]
-        chances = softmax(calibration.blend.logits(np.array([logits, *others.values()], float)), 1)
+        chances = softmax(calibration.blend.logits(logits, others), 1)
         if rule.threshold == "quantile":
             thresholds[rows] = calibration.threshold(rule.scorer, rule.accept)
             intents[rows], own[rows] = chances.argmax(1), found[rule.scorer]

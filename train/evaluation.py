@@ -17,7 +17,13 @@ from mintood.train.task import OOD, Task
 
 METRICS = "metrics.json"
 """Written last, so it marks a run as finished."""
-QUICK_RULES = ("quantile", "nt", "pareto", "adb")
+QUICK_RULES: dict[str, dict[str, Any]] = {
+    "quantile": {"threshold": "quantile"},
+    "nt": {"threshold": "nt"},
+    "nt-largest": {"threshold": "nt", "ties": "largest"},
+    "pareto": {"threshold": "pareto"},
+    "adb": {"threshold": "adb"},
+}
 """Every run is tested under these. NSGA-II takes seconds, and is left to the runs that use it."""
 
 
@@ -41,8 +47,9 @@ def evaluate(
         predictions = model.predictions(task.store, task.test, outputs, verdicts)
         tested = Tested(truth, outputs, verdicts, predictions)
         metrics |= _measure(truth, verdicts)
-        for name in dict.fromkeys([*QUICK_RULES, settings.threshold]):
-            decisions = model.judge(examined, replace(settings, threshold=name)).decisions
+        rules = QUICK_RULES | {settings.threshold: {"threshold": settings.threshold}}
+        for name, changes in rules.items():
+            decisions = model.judge(examined, replace(settings, **changes)).decisions
             metrics["thresholds"][name] = after_rejection(truth, decisions)
         if predictions[0].weights:
             metrics["weights"] = dict(

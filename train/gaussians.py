@@ -1,8 +1,5 @@
 """Classes as Gaussians that share one covariance."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
 LEAST_SHRINKAGE = 1e-3
@@ -45,26 +42,3 @@ def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     # About the centres' own mean, so that the expansion loses no digits.
     points, centres = points - centres.mean(0), centres - centres.mean(0)
     return (points**2).sum(1)[:, None] - 2 * points @ centres.T + (centres**2).sum(1)
-
-
-@dataclass(frozen=True)
-class Discriminant:
-    """Relative Mahalanobis (Ren et al., 2021): how much nearer a point is to each class than to
-    one Gaussian over them all. The two differ only in the directions that part the classes.
-    """
-
-    projection: np.ndarray
-    """Onto those directions, whitened."""
-    centres: np.ndarray
-
-    @classmethod
-    def of(cls, whitening: np.ndarray, centres: np.ndarray) -> Self:
-        directions = np.linalg.svd(centres - centres.mean(0), full_matrices=False)[2]
-        directions = directions[: max(len(centres) - 1, 1)].T
-        return cls(whitening @ directions, centres @ directions)
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        """(points, classes): twice the logits of linear discriminant analysis."""
-        points = points @ self.projection
-        overall = (points - self.centres.mean(0)) ** 2 / (1 + self.centres.var(0))
-        return overall.sum(1, keepdims=True) - squared_distances(points, self.centres)

@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 
 USUAL_EPOCHS, LEAST_STEPS, MOST_EPOCHS = 4, 330, 60
 """Unless `epochs` is set, a small set gets more epochs, until it has had enough steps."""
-CLIPS_TO_START_FROM = 32
-"""For each class, on average."""
 
 
 def fit(
@@ -48,10 +46,6 @@ def fit(
     scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
     state = Checkpoint(path, network, optimiser)
     state.restore()
-    if not state.history:
-        rows = task.sample(task.train, CLIPS_TO_START_FROM * len(task.labels))
-        with torch.no_grad(), hardware.autocast():
-            network.eval().start(batch for _, batch in reader.by_length(rows))
 
     while len(state.history) < epochs and not _out_of_patience(state.history, settings):
         epoch, started = len(state.history), time.perf_counter()

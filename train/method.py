@@ -1,6 +1,6 @@
 """What a method is: a network and its losses. One loop trains them all."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -85,9 +85,6 @@ class Method(nn.Module):
         from mintood.train.networks.text_checkpoint import load_weights
 
         load_weights(self.text, text_model)
-
-    def start(self, sample: Iterable[Batch]) -> None:
-        """Called before training, with some training clips of every class, and no gradients."""
 
     def embed(self, batch: Batch) -> Inputs:
         """Each modality as fp32 vectors. Padding is zero, except in text made from token ids."""

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import compress
@@ -17,19 +18,18 @@ from safetensors.torch import load_file, save_file
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import atomic_path
-from mintood.runtime.hardware import Hardware
+from mintood.runtime.hardware import Hardware, Unfilled
 from mintood.store import Recipe, Store
 from mintood.store.recipe import ordered_modalities
 from mintood.train.batches import Reader
 from mintood.train.calibrate import all_cases
 from mintood.train.calibration import Calibration
 from mintood.train.decisions import Prediction, Verdicts, judge
-from mintood.train.gaussians import Discriminant
 from mintood.train.inference import Case, Outputs, infer
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
 from mintood.train.networks.text import TextShape
-from mintood.train.probes import Opinions, consult
+from mintood.train.probes import Opinions, Probe, consult
 from mintood.train.settings import Settings
 from mintood.train.task import OOD, UNKNOWN, fold, presence
 
@@ -112,7 +112,7 @@ class Model:
     networks: Sequence[Method]
     """One, or the members of an ensemble."""
     calibrations: dict[Case, Calibration]
-    probes: dict[str, Discriminant]
+    probes: dict[str, Probe]
     recipe: Recipe
     hardware: Hardware
 
@@ -135,7 +135,7 @@ class Model:
             for name, each in network.state_dict().items()
         }
         groups = {"+".join(case): each.to_arrays() for case, each in self.calibrations.items()}
-        groups |= {f"probe_{kind}": vars(probe) for kind, probe in self.probes.items()}
+        groups |= {f"probe_{kind}": asdict(probe) for kind, probe in self.probes.items()}
         for group, arrays in groups.items():
             tensors |= {f"{group}.{name}": torch.tensor(array) for name, array in arrays.items()}
         save_tensors(folder / WEIGHTS, tensors)
@@ -159,7 +159,9 @@ class Model:
         widths = {name: config["widths"][name] for name in ordered_modalities(config["widths"])}
         shape = Shape(tuple(config["labels"]), widths, text)
         settings = kind.settings_type.parse({"probes": False} | config["settings"])  # format 1
-        networks = [kind(settings, shape) for _ in range(settings.members)]
+        # A method of the user's own may draw numbers that it does not save.
+        with nullcontext() if method_file else Unfilled():
+            networks = [kind(settings, shape) for _ in range(settings.members)]
         try:
             groups = by_group(load_file(folder / WEIGHTS).items())
             for member, network in enumerate(networks):
@@ -172,9 +174,7 @@ class Model:
                 case: Calibration.from_arrays(arrays.pop("+".join(case)))
                 for case in all_cases(tuple(shape.widths))
             }
-            probes = {
-                group.removeprefix("probe_"): Discriminant(**each) for group, each in arrays.items()
-            }
+            probes = {group.removeprefix("probe_"): Probe(**each) for group, each in arrays.items()}
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise MintoodError(
                 f"{folder / WEIGHTS} is damaged or is another model's "

@@ -101,8 +101,9 @@ class Predictor:
                 f"This model reads {' and '.join(self.modalities)}, not text. Give it a clip."
             )
         with tempfile.TemporaryDirectory(prefix="mintood-") as scratch:
-            store = self._extract(source, Path(scratch) / "input.h5", text, extraction)
-            return self._on_store(store, rule, group_unknown)
+            path = Path(scratch) / "input.h5"
+            self._extract(source, path, text, extraction)
+            return self._on_store(Store(path), rule, group_unknown)
 
     def _rule(self, changes: dict[str, Any]) -> Settings:
         trained = self.model.network.settings
@@ -120,7 +121,7 @@ class Predictor:
         out: Path,
         text: str | Sequence[str] | None,
         extraction: dict[str, Any],
-    ) -> Store:
+    ) -> None:
         from mintood.extract import Encoders, Options, extract
 
         if source and any(
@@ -134,7 +135,6 @@ class Predictor:
         extraction.setdefault("max_failed", 1.0)  # each is logged, and the rest are still wanted
         options = Options(**extraction, preset=self._recipe, text=text)
         extract(source, out, options, self._encoders)
-        return Store(out)
 
     def _on_store(self, store: Store, rule: Settings, group: bool) -> list[Prediction]:
         check_recipe(self.model.recipe, store, self.modalities, "the model's is")

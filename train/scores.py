@@ -1,13 +1,12 @@
 """How familiar a clip is. Every score is higher for known intents, and is computed in float64."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from mintood.train.gaussians import Discriminant, prepared, squared_distances, whiten
+from mintood.train.gaussians import prepared, squared_distances, whiten
 
 
 class LastLayer(NamedTuple):
@@ -56,8 +55,9 @@ class Scores:
 
     def __call__(self, features: np.ndarray, logits: np.ndarray) -> dict[str, np.ndarray]:
         logits = logits.astype(float)
-        points = prepared(features, self.unit[0])
-        distances = squared_distances(points @ self.whitening, self.centres)
+        points, middle = prepared(features, self.unit[0]) @ self.whitening, self.centres.mean(0)
+        distances = squared_distances(points, self.centres)
+        cosines = prepared(points - middle, True) @ prepared(self.centres - middle, True).T
         residual = _residual(prepared(features, self.unit[1]) - self.origin, self.principal)
         energy = logsumexp(logits, 1)
         return {
@@ -67,12 +67,8 @@ class Scores:
             "maxlogit": logits.max(1),  # Hendrycks et al., 2022
             "residual": -residual,  # Wang et al., 2022
             "vim": energy - self.vim_scale * residual,  # the same
-            "relative": self._discriminant(points).max(1),
+            "cosine": cosines.max(1),
         }
-
-    @cached_property
-    def _discriminant(self) -> Discriminant:
-        return Discriminant.of(self.whitening, self.centres)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

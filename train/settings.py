@@ -22,7 +22,7 @@ Preset = Literal[
     "paper-thresholds",
     "paper-adb",
 ]
-Scorer = Literal["blend", "mahalanobis", "relative", "energy", "msp", "maxlogit", "residual", "vim"]
+Scorer = Literal["blend", "mahalanobis", "cosine", "energy", "msp", "maxlogit", "residual", "vim"]
 Threshold = Literal["quantile", "nt", "nsga2", "pareto", "adb"]
 PAPER_PRESETS = ("paper-mintrec", "paper-meld", "paper-iemocap")
 """Those of the MIntOOD paper."""
@@ -137,7 +137,7 @@ _POSITIVE = (
     *("epochs", "patience", "_size", "_steps", "heads", "width", "members"),
     *("rate", "_ratio", "accept", "alpha", "tau", "gamma"),
 )
-_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage", "smoothing")
+_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )

@@ -1,6 +1,7 @@
 """Sound to the mean of some layers of WavLM, wav2vec 2.0 or HuBERT."""
 
 import math
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,7 +50,7 @@ class AudioEncoder:
         if parametrize.is_parametrized(positions):  # else its weight is recomputed in every pass
             parametrize.remove_parametrizations(positions, "weight")
         hardware.place(self.model, hardware.dtype)
-        self.states: list[torch.Tensor] = []
+        self.thread = threading.local()
         for layer in self.model.encoder.layers[first - 1 :]:
             layer.register_forward_hook(self._keep)
 
@@ -59,11 +60,11 @@ class AudioEncoder:
             (size - 1) * math.prod(strides[:at]) for at, size in enumerate(kernels)
         )
         self.pool, self.hardware = recipe.pool, hardware
-        self.limit = BatchLimit(64 if hardware.is_gpu else 16)
+        self.limit = BatchLimit(hardware.batch(64, 4))
         self.batch_steps = 16384 if hardware.is_gpu else 1024
 
     def _keep(self, _layer: Any, _inputs: Any, output: Any) -> None:
-        self.states.append(output[0] if isinstance(output, tuple) else output)
+        self.thread.states.append(output[0] if isinstance(output, tuple) else output)
 
     def windows(self, samples: np.ndarray) -> list[np.ndarray]:
         """Cut a clip so that its windows' steps, joined, are as many as the whole clip's."""
@@ -96,14 +97,14 @@ class AudioEncoder:
         lengths = np.array([[len(steps)] for steps in frames])
         real = send(np.arange(lengths.max()) < lengths, device)
         projected = self.model.feature_projection(pad_sequence(frames, batch_first=True))
-        self.states.clear()
+        states = self.thread.states = []
         output = self.model.encoder(
             projected[0] if isinstance(projected, tuple) else projected,
             attention_mask=real if lengths.min() < lengths.max() else None,
         )
         if self.to_the_end:  # large models close with a LayerNorm
-            self.states[-1] = output.last_hidden_state
-        mean = torch.stack(self.states).mean(0, dtype=torch.float32)
+            states[-1] = output.last_hidden_state
+        mean = torch.stack(states).mean(0, dtype=torch.float32)
         return self._pooled(mean.masked_fill(~real[..., None], 0)) / self._pooled(real[..., None])
 
     def _pooled(self, values: torch.Tensor) -> torch.Tensor:

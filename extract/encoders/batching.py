@@ -5,13 +5,16 @@ from typing import Protocol
 
 import numpy as np
 
-from mintood.runtime.hardware import BatchLimit
+from mintood.runtime.hardware import BatchLimit, Hardware
 
 Pending = Callable[[], Sequence[np.ndarray]]
 """Waits for the device, and gives an array of (steps, width) for each piece of a batch."""
 
 
 class Encoder(Protocol):
+    """Several threads may call one at once."""
+
+    hardware: Hardware
     limit: BatchLimit
 
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending: ...

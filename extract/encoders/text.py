@@ -31,8 +31,8 @@ class TextEncoder:
         positions = getattr(config, "max_position_embeddings", 512) - reserved
         self.most_tokens = min(self.tokenizer.model_max_length, positions)
         self.hardware = hardware
-        self.limit = BatchLimit(2048 if hardware.is_gpu else 512)
-        self.batch_tokens = 32768 if hardware.is_gpu else 2048
+        self.limit = BatchLimit(hardware.batch(2048, 512))
+        self.batch_tokens = 32768 if hardware.is_gpu else 1024
 
     def tokenize(self, transcripts: list[str]) -> list[np.ndarray]:
         encoded = self.tokenizer(transcripts, truncation=True, max_length=self.most_tokens)

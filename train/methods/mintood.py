@@ -5,7 +5,7 @@ Understanding".
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -55,8 +55,6 @@ class MIntOODSettings(Settings):
     cosine: bool = True
     contrast: bool = True
     odds: bool = False
-    imprint: bool = True
-    smoothing: float = 0.1
     gamma: float = 16.0
     tau: float = 2.0
     alpha: float = 2.0
@@ -86,8 +84,6 @@ class MIntOOD(Method):
         video_layers=2,
         balance=False,
         modality_dropout=0,
-        imprint=False,
-        smoothing=0,
         mixtures=1,
         passes="alternate",
         views="encoder",
@@ -129,12 +125,6 @@ class MIntOOD(Method):
             implied["schedule_epochs"] = 100
         return super().configure({**implied, **values})
 
-    def start(self, sample: Iterable[Batch]) -> None:
-        """A head that is right from the first step leaves more of what the encoders knew."""
-        if isinstance(self.classifier, CosineHead) and self.settings.imprint:
-            seen = [(self(batch).features, batch.targets) for batch in sample]
-            self.classifier.imprint(*map(torch.cat, zip(*seen, strict=True)))
-
     def forward(self, batch: Batch) -> Output:
         features, weights = self._fuse(self.embed(batch))
         return Output(features, self._logits(features), weights)
@@ -170,9 +160,7 @@ class MIntOOD(Method):
         joint = settings.binary and settings.passes == "joint"
         inputs = self._with_outliers(real, batch) if joint or settings.contrast else real
         first = second = self.features(inputs)
-        loss = F.cross_entropy(
-            self._logits(first[:count]), batch.targets, label_smoothing=settings.smoothing
-        )
+        loss = F.cross_entropy(self._logits(first[:count]), batch.targets)
         if joint and len(first) > count:
             loss = loss + self._binary_loss(first, count)
         if settings.contrast:

@@ -15,15 +15,6 @@ class CosineHead(nn.Module):
         self.weight = nn.Parameter(torch.empty(classes, width).uniform_(-1, 1) / width**0.5)
         self.gamma = gamma
 
-    def imprint(self, features: Tensor, targets: Tensor) -> None:
-        """Point each class's weights from the mean of all classes to its own, at their length."""
-        sums = torch.zeros_like(self.weight).index_add(0, targets, F.normalize(features.float()))
-        means = sums / targets.bincount()[:, None]
-        offsets = means - means.mean(0)
-        imprinted = F.normalize(offsets) * self.weight.norm(dim=1, keepdim=True)
-        # Where the features cannot tell a class from the rest, it keeps its random start.
-        self.weight.copy_(imprinted.where(offsets.norm(dim=1, keepdim=True) > 1e-4, self.weight))
-
     def forward(self, features: Tensor) -> Tensor:
         # In half precision the logits of confident clips would tie.
         with torch.autocast(features.device.type, enabled=False):

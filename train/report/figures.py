@@ -112,7 +112,7 @@ def coverage(
     counts = np.arange(1, len(scores) + 1)
     errors = np.cumsum(wrong[np.argsort(-scores, kind="stable")]) / counts
     axes.plot(100 * counts / len(scores), 100 * errors, color=KNOWN, label="the score in use")
-    for (name, found), marker in zip(rules.items(), "os^Dv", strict=False):
+    for (name, found), marker in zip(rules.items(), "os^DvP", strict=False):
         at = 100 - found["rejected"], found.get("accepted_error", 0)
         axes.plot(*at, marker, color=UNKNOWN, fillstyle="none", markersize=8, label=name)
     axes.set(xlabel="clips accepted, %", ylabel="errors among them, %", xlim=(0, 101), ylim=0)

@@ -1,0 +1,94 @@
+"""Extraction beside a plain loop, beside its own networks, and beside the decoder alone."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import numpy as np
+import plain
+from measure import Bench, Figure, seconds
+
+from mintood.extract import Encoders, Options, extract
+from mintood.extract.decode import Frames, Request, decode
+from mintood.extract.lanes import Lane
+from mintood.runtime.hardware import BatchLimit
+
+GPU_BATCH = 256
+_stores = count()
+
+
+@dataclass
+class Idle:
+    """An encoder whose network costs nothing. Its batches are a GPU's, and are still gathered."""
+
+    real: Any
+    limit: BatchLimit
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    def __call__(self, pieces: Sequence[np.ndarray]) -> Callable[[], np.ndarray]:
+        np.concatenate(pieces)
+        return lambda: np.zeros((len(pieces), 1, 1024), np.float16)
+
+
+def whole_job(bench: Bench, source: Path, encoders: Encoders) -> float:
+    """Clips a second, into a new store."""
+    out, options = bench.folder / f"out{next(_stores)}.h5", Options(preset=encoders.recipe)
+    summaries = []
+    taken = seconds(lambda: summaries.append(extract(source, out, options, encoders)))
+    return summaries[0].clips / taken
+
+
+def networks_alone(clips: Sequence[Path], encoders: Encoders, repeats: int = 1) -> float:
+    """Clips a second through the three encoders, already decoded and in memory."""
+    pieces: dict[str, list[np.ndarray]] = {"video": [], "audio": []}
+    for clip in clips:
+        request = Request(str(clip), picture=encoders.video.picture, sound=True)
+        chunks = [*decode(request, Options(), Event())]
+        pieces["video"] += [x for each in chunks if isinstance(each, Frames) for x in each.pixels]
+        if sounds := [each.samples for each in chunks if not isinstance(each, Frames)]:
+            pieces["audio"] += encoders.audio.windows(np.concatenate(sounds))
+    pieces["text"] = encoders.text.tokenize(["w1 " * 9] * len(clips))
+
+    def run() -> None:
+        lanes = [Lane(getattr(encoders, part), lambda *_: None) for part in pieces]
+        for lane, each in zip(lanes, pieces.values(), strict=True):
+            lane.add(0, each)
+        for lane in lanes:
+            lane.drain()
+
+    return len(clips) / seconds(run, repeats)
+
+
+def figures(bench: Bench) -> Iterator[Figure]:
+    encoders, device = bench.encoders, bench.hardware.device
+    source, clips = bench.clips(1024 if bench.hardware.is_gpu else 16)
+    baseline = plain.extraction(clips[: 64 if bench.hardware.is_gpu else 4], device, fps=4)
+    networks_alone(clips[:1], encoders)  # loads and warms them
+    alone, ours = networks_alone(clips[:256], encoders), whole_job(bench, source, encoders)
+    yield Figure("Extraction", "a plain loop", baseline, ours)
+    yield Figure("Extraction", "its networks alone", alone, ours)
+
+    idle = copy.copy(encoders)
+    for part in ("text", "video", "audio"):
+        setattr(idle, part, Idle(getattr(encoders, part), BatchLimit(GPU_BATCH)))
+    source, clips = bench.clips(1024 if bench.hardware.is_gpu else 96)
+    decoding = plain.decoding(clips)
+    if bench.hardware.is_gpu:
+        yield Figure("Extraction", "the slower of those and ffmpeg", min(alone, decoding), ours)
+    yield Figure("With idle networks", "ffmpeg alone", decoding, whole_job(bench, source, idle))
+
+
+def paper_figures(bench: Bench) -> Iterator[Figure]:
+    encoders = bench.paper_encoders
+    source, clips = bench.clips(256 if bench.hardware.is_gpu else 3)
+    baseline = plain.extraction(clips[: 32 if bench.hardware.is_gpu else 1], bench.hardware.device)
+    warm_up = bench.folder / "warm.h5"
+    extract(clips[0], warm_up, Options(preset=encoders.recipe, text="w1"), encoders)
+    ours = whole_job(bench, source, encoders)
+    yield Figure("Extraction, paper recipe", "a plain loop on every frame", baseline, ours)

@@ -1,0 +1,31 @@
+"""One clip through a loaded `Predictor`, and through the command from a cold start."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from extraction import networks_alone
+from inputs import make_store
+from measure import Bench, Figure, command, seconds
+
+from mintood.train import Predictor, train
+
+
+def figures(bench: Bench) -> Iterator[Figure]:
+    make_store(path := bench.folder / "few.h5", bench.encoders, 40)
+    model = bench.folder / "few.model"
+    train(path, model, epochs=1, device=bench.device, precision=bench.precision)
+    (clip,) = bench.clips(1)[1]
+    predictor = Predictor.load(model, device=bench.device, precision=bench.precision)
+    ours = 1 / seconds(lambda: predictor.predict(clip, text="w1 " * 9), repeats=9)
+    alone = networks_alone([clip], bench.encoders, repeats=9)
+    yield Figure("One clip, loaded", "its networks alone", alone, ours)
+
+    hardware = f"--device={bench.device}", f"--precision={bench.precision}"
+    runs = (
+        partial(subprocess.check_call, [sys.executable, "-c", "import torch, transformers, timm"]),
+        partial(command, "predict", model, clip, "--text=w1", *hardware),
+    )
+    baseline, ours = (1 / seconds(run, repeats=3) for run in runs)
+    yield Figure("One clip, cold", "importing the libraries", baseline, ours)

@@ -1,0 +1,99 @@
+"""timm's Swin blocks, rearranged for inference. They compute the same function."""
+
+import operator
+from typing import Any
+
+import torch
+from timm.models.swin_transformer import SwinTransformerBlock, window_partition
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+KEYS_ALIGNED_TO = 32
+"""A window's 49 keys are padded to 64: softmax is twice as fast over whole vector registers."""
+
+
+def rearrange(model: nn.Module) -> None:
+    """Replace the blocks of a model that has its final device and type. Others are left alone."""
+    for name, block in [*model.named_modules()]:
+        if type(block) is SwinTransformerBlock and _needs_no_padding(block):
+            model.set_submodule(name, Block(block))
+
+
+def _needs_no_padding(block: Any) -> bool:
+    return not any(map(operator.mod, block.input_resolution, block.window_size))
+
+
+class Linear(nn.Module):
+    """On a CPU, oneDNN gets the weights once, in its own layout, and applies GELU as it goes."""
+
+    def __init__(self, linear: nn.Linear, gelu: bool = False) -> None:
+        super().__init__()
+        self.weight, self.bias, self.gelu = linear.weight.detach(), linear.bias, gelu
+        if _suits_onednn(self.weight):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            after: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
+            return torch.ops.mkldnn._linear_pointwise(values, self.weight, self.bias, *after)
+        values = F.linear(values, self.weight, self.bias)
+        return F.gelu(values) if self.gelu else values
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    is_bf16 = weight.dtype == torch.bfloat16
+    return weight.dtype == torch.float32 or (is_bf16 and torch.cpu._is_avx512_bf16_supported())
+
+
+class Block(nn.Module):
+    """Tokens stay in the picture's order. One gather does the shift, the cut into windows and the
+    split into heads, and another undoes them.
+    """
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        attention, device = block.attn, block.norm1.weight.device
+        self.norm1, self.norm2, self.scale = block.norm1, block.norm2, attention.scale
+        self.qkv, self.out = Linear(attention.qkv), Linear(attention.proj)
+        self.up, self.down = Linear(block.mlp.fc1, gelu=True), Linear(block.mlp.fc2)
+
+        heads, area = attention.num_heads, block.window_area
+        self.head_width = attention.qkv.out_features // (3 * heads)
+        height, width = block.input_resolution
+        tokens = torch.arange(height * width, device=device).view(1, height, width, 1)
+        tokens = tokens.roll([-shift for shift in block.shift_size], (1, 2))
+        windows = window_partition(tokens, block.window_size).view(-1, 1, area)
+        head = torch.arange(heads, device=device)[:, None]
+        # Each is (windows * heads, tokens): rows of `qkv`'s output, a head wide.
+        self.queries = (windows * 3 * heads + head).flatten(0, 1)
+        padding = 0, -area % KEYS_ALIGNED_TO
+        self.keys, self.values = (F.pad(self.queries + part * heads, padding) for part in (1, 2))
+        self.back = (windows * heads + head).flatten().argsort()
+
+        bias = attention._get_rel_pos_bias().detach().expand(len(windows), -1, -1, -1)
+        if block.attn_mask is not None:
+            bias = bias + block.attn_mask[:, None]
+        self.bias = F.pad(bias.flatten(0, 1), padding, value=-torch.inf)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """(frames, height, width, channels), which it overwrites."""
+        rows = self.qkv(self.norm1(states)).view(len(states), -1, self.head_width)
+        query, key, value = (_take(rows, each) for each in (self.queries, self.keys, self.values))
+        if states.is_cpu:  # its fused attention is slow on windows this small
+            scores = torch.add(self.bias, query @ key.mT, alpha=self.scale)
+            attended = scores.softmax(-1) @ value
+        else:
+            attended = F.scaled_dot_product_attention(query, key, value, self.bias[None])
+        states += self.out(_take(attended.flatten(1, 2), self.back).view(states.shape))
+        states += self.down(self.up(self.norm2(states)))
+        return states
+
+
+def _take(rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[:, index]`, copied a row at a time rather than a number at a time."""
+    frames, count, width = rows.shape
+    starts = torch.arange(0, frames * count, count, device=rows.device)
+    every = (starts[:, None] + index.flatten()).flatten()
+    return rows.reshape(-1, width).index_select(0, every).view(frames, *index.shape, width)
