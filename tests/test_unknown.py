@@ -17,6 +17,8 @@ from mintood.train.blend import Blend
 from mintood.train.checkpoint import Checkpoint
 from mintood.train.grouping import describe_groups, find_groups
 from mintood.train.probes import Opinion
+from mintood.train.run import Run
+from mintood.train.screening import silent_modalities
 
 QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
 
@@ -194,3 +196,39 @@ def test_the_command_groups_two_unknown_intents(tmp_path, text_model):
     assert first.count("blue") > 0.9 * len(first)
     assert second.count("UNK") > 0.7 * len(second)
     assert done.stdout.splitlines()[1].split()[0] == WORDS[2]
+
+
+def with_noise(each, seed=0):
+    rng = np.random.default_rng(seed)
+    return [clip | {"video": rng.normal(size=(3, 12))} for clip in colour_clips(each)]
+
+
+def test_a_modality_of_noise_changes_nothing(tmp_path, text_model, caplog):
+    store = feature_store(tmp_path / "a.h5", with_noise((70, 8, 8)), text_model)
+    quiet, noisy = (
+        train(store, tmp_path / name, modalities=name, **QUICK | {"epochs": 1})
+        for name in ("text,audio", "text,video,audio")
+    )
+    assert "Leaving out video" in caplog.text
+    assert noisy.metrics["scorers"] == quiet.metrics["scorers"]
+    assert noisy.metrics["weights"] == quiet.metrics["weights"] | {"video": 0}
+    assert Predictor.load(noisy.folder).predict(store)[0].weights["video"] == 0
+    assert (
+        train(store, noisy.folder, modalities="text,video,audio", **QUICK | {"epochs": 1}) == noisy
+    )
+
+
+@pytest.mark.parametrize(
+    ("each", "change", "silent"),
+    [
+        ((70, 8, 8), lambda n, clip: clip, ("video",)),
+        ((20, 8, 8), lambda n, clip: clip, ()),  # too few clips to tell
+        ((70, 8, 8), lambda n, clip: clip | {"audio": None} if n == 0 else clip, ()),  # all it has
+        ((70, 8, 8), lambda n, clip: clip | {"audio": clip["video"]}, ()),  # nothing else is sure
+        ((70, 8, 8), lambda n, clip: clip | {"video": clip["video"] + clip["audio"][0] / 9}, ()),
+    ],
+)
+def test_when_a_modality_is_found_silent(tmp_path, each, change, silent):
+    clips = [change(n, clip) for n, clip in enumerate(with_noise(each))]
+    run = Run(feature_store(tmp_path / "a.h5", clips), "mintood", {})
+    assert silent_modalities(run.task, run.settings, ()) == silent

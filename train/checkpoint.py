@@ -23,19 +23,27 @@ class Checkpoint:
         self.path, self.network, self.optimiser = path, network, optimiser
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, torch.Tensor] = {}
-        """The weights of the best epoch so far."""
+        """The weights of the best epoch so far, or the mean of several."""
         self._due = 0.0
 
     def keep_as_best(self) -> None:
         self.best.clear()  # before the copy, not after it
         self.best = {name: each.clone() for name, each in self.network.state_dict().items()}
 
+    def add_to_average(self, count: int) -> None:
+        """`best` becomes the mean of `count` epochs' weights, of which the present is the last."""
+        if count <= 1:
+            return self.keep_as_best()
+        for name, each in self.network.state_dict().items():
+            if each.is_floating_point():
+                self.best[name].lerp_(each, 1 / count)
+
     def save_if_due(self) -> None:
         started = time.monotonic()
         if started < self._due:
             return
         groups = {"network": self.network.state_dict(), **self.optimiser.state_dict()["state"]}
-        if not self.history[-1]["improved"]:
+        if self.history[-1]["averaged"] > 1 or not self.history[-1]["improved"]:
             groups["best"] = self.best
         tensors = {
             f"{group}.{name}": each for group in groups for name, each in groups[group].items()

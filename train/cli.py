@@ -189,7 +189,7 @@ def predict_command(
     form = form or ("jsonl" if out and out.suffix == ".jsonl" else "csv")
     extras = ["start", "end", "transcript"] if given["segment"] not in (None, "never") else []
     extras += ["group", "typicality"] if given["group_unknown"] else []
-    table = tabulate(predictions, predictor.modalities, form, extras)
+    table = tabulate(predictions, predictor.model.offered, form, extras)
     if out:
         write_atomically(out, table)
     else:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -117,6 +118,11 @@ def _by_class(
         scores = softmax(logits.astype(float), 1)
         intents = (scores + (scores >= thresholds)).argmax(1)  # a class that passes comes first
     return intents, scores[np.arange(len(scores)), intents], thresholds[intents]
+
+
+def mean_weights(predictions: Sequence[Prediction]) -> dict[str, float]:
+    names = predictions[0].weights
+    return {name: fmean(each.weights[name] for each in predictions) for name in names}
 
 
 def tabulate(

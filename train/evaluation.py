@@ -9,7 +9,7 @@ import numpy as np
 
 from mintood.runtime.files import write_atomically
 from mintood.runtime.spreadsheet import to_csv
-from mintood.train.decisions import Prediction, Tested, Verdicts, tabulate
+from mintood.train.decisions import Prediction, Tested, Verdicts, mean_weights, tabulate
 from mintood.train.metrics import after_rejection, calibration_error, classification, detection
 from mintood.train.model import Model
 from mintood.train.report.pages import write_run_report
@@ -51,10 +51,7 @@ def evaluate(
         for name, changes in rules.items():
             decisions = model.judge(examined, replace(settings, **changes)).decisions
             metrics["thresholds"][name] = after_rejection(truth, decisions)
-        if predictions[0].weights:
-            metrics["weights"] = dict(
-                zip(model.modalities, outputs.weights.mean(0).tolist(), strict=True)
-            )
+        metrics["weights"] = mean_weights(predictions)
     calibration = model.calibrations[model.modalities]
     if settings.threshold == "quantile":
         metrics["promise"] = calibration.promise(settings.accept)._asdict()
@@ -70,7 +67,7 @@ def evaluate(
         "epochs": history,
         "hardware": str(model.hardware),
     }
-    write_atomically(folder / "predictions.csv", tabulate(predictions, model.modalities))
+    write_atomically(folder / "predictions.csv", tabulate(predictions, model.offered))
     write_run_report(folder, config, metrics, tested, model)
     write_atomically(folder / METRICS, json.dumps(metrics, indent=2))
     return metrics

@@ -31,7 +31,7 @@ USUAL_EPOCHS, LEAST_STEPS, MOST_EPOCHS = 4, 330, 60
 def fit(
     network: Method, reader: Reader, task: Task, hardware: Hardware, path: Path, member: int = 0
 ) -> list[dict[str, Any]]:
-    """Train, resuming from the checkpoint at `path`, and leave the best epoch's weights in place.
+    """Train, resuming from the checkpoint at `path`, and leave the weights to keep in place.
 
     Returns a record of each epoch. Each `member` of an ensemble has its own random draws.
     """
@@ -75,13 +75,15 @@ def fit(
                 "head_rate, or use --precision fp32."
             )
 
-        (outputs,) = infer([network], reader, task.dev, hardware)
-        dev = classification(task.targets[task.dev], outputs.logits.argmax(1))
+        dev = _on_dev(network, reader, task, hardware)
         best = max((each[f"dev_{settings.monitor}"] for each in state.history), default=-1)
         # A tie goes to the later epoch, unless it would put off early stopping.
         improved = dev[settings.monitor] > best or (
             dev[settings.monitor] == best and not settings.patience
         )
+        # The first quarter is still finding its way. Early stopping asks for the best epoch.
+        averages = settings.average and not settings.patience
+        averaged = max(epoch + 1 - epochs // 4, 1) * averages
         state.history.append(
             {
                 "member": member,
@@ -92,9 +94,12 @@ def fit(
                 "dev_accuracy": dev["accuracy"],
                 "dev_f1": dev["f1"],
                 "improved": improved,
+                "averaged": averaged,
             }
         )
-        if improved:
+        if averaged:
+            state.add_to_average(averaged)
+        elif improved:
             state.keep_as_best()
         state.save_if_due()
         log.info(
@@ -102,7 +107,15 @@ def fit(
             *(epoch + 1, epochs, mean_loss, dev["accuracy"], len(task.train) / seconds),
         )
     network.load_state_dict(state.best)
+    if (count := state.history[-1]["averaged"]) > 1:
+        accuracy = _on_dev(network, reader, task, hardware)["accuracy"]
+        log.info("The mean of the last %d epochs' weights: dev accuracy %.1f", count, accuracy)
     return state.history
+
+
+def _on_dev(network: Method, reader: Reader, task: Task, hardware: Hardware) -> dict[str, float]:
+    (outputs,) = infer([network], reader, task.dev, hardware)
+    return classification(task.targets[task.dev], outputs.logits.argmax(1))
 
 
 def rate_factor(step: int, horizon: int, settings: Settings) -> float:

@@ -27,6 +27,8 @@ class Shape:
     widths: dict[str, int]
     """Of each modality in use."""
     text: TextShape | None
+    silent: tuple[str, ...] = ()
+    """The modalities that were offered, and left out for saying nothing."""
 
 
 class Output(NamedTuple):
@@ -79,6 +81,10 @@ class Method(nn.Module):
         if preset not in presets:
             raise UsageError(f"{cls.__name__} has no preset {preset}, only {', '.join(presets)}.")
         return cls.settings_type.parse({**presets[preset], **values})
+
+    @classmethod
+    def needs_under(cls, settings: Any) -> tuple[str, ...]:
+        return cls.needs
 
     def load_pretrained(self, text_model: Path) -> None:
         """Called before training, and not when a trained model is loaded."""

@@ -128,6 +128,11 @@ class Model:
     def modalities(self) -> Case:
         return tuple(self.network.shape.widths)
 
+    @property
+    def offered(self) -> Case:
+        """The modalities that predictions give a weight for."""
+        return ordered_modalities([*self.modalities, *self.network.shape.silent])
+
     def save(self, folder: Path) -> None:
         tensors = {
             f"network{member or ''}.{name}": each
@@ -157,8 +162,9 @@ class Model:
         kind = find_method(method_file or config["method"])
         text = config["text"] and TextShape(**config["text"])
         widths = {name: config["widths"][name] for name in ordered_modalities(config["widths"])}
-        shape = Shape(tuple(config["labels"]), widths, text)
-        settings = kind.settings_type.parse({"probes": False} | config["settings"])  # format 1
+        shape = Shape(tuple(config["labels"]), widths, text, tuple(config.get("silent", ())))
+        lacked_by_format_1 = {"probes": False, "screen": False}
+        settings = kind.settings_type.parse(lacked_by_format_1 | config["settings"])
         # A method of the user's own may draw numbers that it does not save.
         with nullcontext() if method_file else Unfilled():
             networks = [kind(settings, shape) for _ in range(settings.members)]
@@ -226,7 +232,8 @@ class Model:
                     decision=UNKNOWN if decision == OOD else self.labels[decision],
                     weights={}
                     if np.isnan(weights[0])
-                    else dict(zip(self.modalities, weights, strict=True)),
+                    else dict.fromkeys(self.offered, 0.0)
+                    | dict(zip(self.modalities, weights, strict=True)),
                     transcript=table["transcript"][row],
                     start=table["start"][row],
                     end=table["end"][row],

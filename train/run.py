@@ -1,5 +1,6 @@
 """One training run, from a store to a model folder."""
 
+import copy
 import hashlib
 import json
 import logging
@@ -22,6 +23,7 @@ from mintood.train.loop import fit
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
 from mintood.train.model import CONFIG, Model, check_recipe, describe, read_config, reader_for
+from mintood.train.screening import silent_modalities
 from mintood.train.settings import warn_if_unheeded
 from mintood.train.task import Task, contents, fold, presence
 
@@ -61,6 +63,8 @@ def train(
 
 class Run:
     """A method, its settings and its data, checked against one another before any work."""
+
+    silent: tuple[str, ...] = ()
 
     def __init__(self, store: Store, method: str, values: dict[str, Any]) -> None:
         self.store, self.kind = store, find_method(method)
@@ -120,7 +124,8 @@ class Run:
             return result
         kinds = [*self.task.modalities, *["sentence"] * self.settings.sentence]
         self.store.verify([*kinds, "tokens"] if "text" in kinds else kinds)
-        networks = [self._build(text_model, member) for member in range(self.settings.members)]
+        run = self._without_noise()
+        networks = [run._build(text_model, member) for member in range(self.settings.members)]
         for network in networks:
             hardware.place(network)
         with lock_folder(folder):  # the same job started twice waits here
@@ -128,17 +133,35 @@ class Run:
                 return result
             try:
                 with hardware.memory_guard(f"--set batch_size below {self.settings.batch_size}"):
-                    return self._train(networks, folder, hardware)
+                    return run._train(networks, self.digest, folder, hardware)
             except MintoodError:
                 # With nothing to lose, other settings may follow in this folder.
                 if not any(folder.glob(CHECKPOINTS)):
                     (folder / CONFIG).unlink(missing_ok=True)
                 raise
 
-    def _train(self, networks: list[Method], folder: Path, hardware: Hardware) -> Result:
+    def _without_noise(self) -> "Run":
+        """The run as if the silent modalities had never been offered."""
+        run, needed = copy.copy(self), self.kind.needs_under(self.settings)
+        if silent := silent_modalities(self.task, self.settings, needed):
+            log.warning(
+                "Leaving out %s, which a linear probe finds to say nothing of the labels. "
+                "--set screen=false keeps it.",
+                " and ".join(silent),
+            )
+            kept = tuple(name for name in self.task.modalities if name not in silent)
+            sentence = self.settings.sentence and "text" in kept
+            run.settings = replace(self.settings, modalities=kept, sentence=sentence)
+            run.recipe = self.recipe if sentence else replace(self.recipe, sentence=None)
+            run.task, run.silent = Task.of(self.store, run.settings), silent
+        return run
+
+    def _train(
+        self, networks: list[Method], digest: str, folder: Path, hardware: Hardware
+    ) -> Result:
         task, network = self.task, networks[0]
         config = describe(self.method, self.settings, network.shape, self.recipe)
-        config |= {"run": self.digest, "store": self.store.path.name}
+        config |= {"run": digest, "store": self.store.path.name}
         write_atomically(folder / CONFIG, json.dumps(config, indent=2))
         log.info(
             "Training %s on %s: %d classes; %s train, %s dev and %s test clips; %s",
@@ -181,7 +204,7 @@ class Run:
             folder = weights.checked_folder("--text-model")
             text = read_shape(folder, recipe.layer)
         torch.manual_seed(self.settings.seed + (member << 24))
-        network = self.kind(self.settings, Shape(self.task.labels, widths, text))
+        network = self.kind(self.settings, Shape(self.task.labels, widths, text, self.silent))
         if folder and text:
             if network.text.reads_tokens and not text.vocabulary:
                 raise MintoodError(

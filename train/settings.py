@@ -55,12 +55,14 @@ class Settings:
     long_clips: Literal["pool", "cut"] = "pool"
     mask_padding: bool = True
     standardise: bool = True
+    screen: bool = False
 
     # Optimisation
     members: int = 1
     epochs: int | None = None
     patience: int | None = None
     monitor: Literal["accuracy", "f1"] = "accuracy"
+    average: bool = True
     batch_size: int = 32
     rate: float = 1e-4
     head_rate: float | None = 1e-3
@@ -171,6 +173,8 @@ _PUBLISHED = {
     "long_clips": "cut",
     "standardise": False,
     "head_rate": None,
+    "average": False,
+    "screen": False,
     "probes": False,
     "scorer": "mahalanobis",
     "scores_by_case": False,

@@ -35,6 +35,7 @@ BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif
 
 @dataclass(frozen=True, kw_only=True)
 class MIntOODSettings(Settings):
+    screen: bool = True
     probes: bool = True
 
     # Network
@@ -124,6 +125,10 @@ class MIntOOD(Method):
         if not settings.binary:  # the schedule has as many steps, and an epoch takes half as many
             implied["schedule_epochs"] = 100
         return super().configure({**implied, **values})
+
+    @classmethod
+    def needs_under(cls, settings: MIntOODSettings) -> tuple[str, ...]:
+        return ("text",) if settings.fusion in BASELINES else cls.needs
 
     def forward(self, batch: Batch) -> Output:
         features, weights = self._fuse(self.embed(batch))

@@ -58,7 +58,7 @@ def image(
 def by_epoch(axes: Axes, curves: Mapping[str, Sequence[float]], title: str, best: int) -> None:
     for (name, values), colour in zip(curves.items(), (KNOWN, "#7fb0de"), strict=False):
         axes.plot(range(1, len(values) + 1), values, ".-", color=colour, label=name)
-    axes.axvline(best, color=INK, linestyle=":", label="epoch kept")
+    axes.axvline(best, color=INK, linestyle=":", label="best on dev")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel=title)
     axes.legend()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from mintood.runtime.files import write_atomically
-from mintood.train.decisions import Tested
+from mintood.train.decisions import Tested, mean_weights
 from mintood.train.model import Model
 from mintood.train.report import figures
 from mintood.train.settings import Settings
@@ -165,7 +166,7 @@ def _by_class(tested: Tested, labels: Sequence[str]) -> list[dict[str, Any]]:
             "clips": int(rows.sum()),
             "accepted": accepted[rows].mean(),
             "measures": [] if number == OOD else [values[number] for values in measures.values()],
-            "weights": tested.outputs.weights[rows].mean(0).tolist(),
+            "weights": mean_weights([*compress(tested.predictions, rows)]).values(),
         }
         for number in [*range(len(labels)), OOD]
         if (rows := truth == number).any()
