@@ -28,8 +28,8 @@ bench: install
 	$(BIN)/python benchmarks/run.py $(CLIPS) $(OPTIONS)
 
 gpu: $(VENV)/.tools
-	$(BIN)/python benchmarks/run.py --device cuda $(CLIPS) $(OPTIONS)
 	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python benchmarks/run.py --device cuda $(CLIPS) $(OPTIONS)
 
 # mypy and import-linter cannot follow an editable install, so they get a tree of links.
 lint: $(VENV)/.tools

@@ -59,6 +59,7 @@ def networks_alone(clips: Sequence[Path], encoders: Encoders, repeats: int = 1) 
         lanes = [Lane(getattr(encoders, part), lambda *_: None) for part in pieces]
         for lane, each in zip(lanes, pieces.values(), strict=True):
             lane.add(0, each)
+            lane.start_the_rest()
         for lane in lanes:
             lane.drain()
 

@@ -83,8 +83,8 @@ class Bench:
         folder = self.folder / f"clips{most}"
         if not folder.exists() and self.source:
             folder.mkdir()
-            rows = [row for row in list_source(self.source).rows if row.path][:most]
-            for number, row in enumerate(rows):
+            rows = [*{row.path: row for row in list_source(self.source).rows if row.path}.values()]
+            for number, row in enumerate(rows[:most]):
                 clip = folder / f"{number}{Path(str(row.path)).suffix}"
                 shutil.copyfile(str(row.path), clip)
                 clip.with_suffix(".txt").write_text(row.transcript or "w1")

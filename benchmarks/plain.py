@@ -46,7 +46,8 @@ def extraction(clips: Sequence[Path], device: torch.device, fps: int | None = No
 
 def decoding(clips: Sequence[Path]) -> float:
     """An ffmpeg on every core, making the default recipe's frames and sound for nobody."""
-    frames = "-vf fps=4,crop=ih*0.9:ih*0.9,scale=224:224 -pix_fmt rgb24 -ar 16000 -ac 1 -f null -"
+    square = "crop='min(iw,ih)*0.9':ow,scale=224:224"
+    frames = f"-vf fps=4,{square} -pix_fmt rgb24 -ar 16000 -ac 1 -f null -"
     alone = "-threads", "1", "-filter_threads", "1", "-nostdin"
     commands = [[*_decoder(clip, *alone), *frames.split()] for clip in clips]
     started = time.perf_counter()

@@ -28,7 +28,7 @@ PARTS = {
 @click.option("--only", multiple=True, type=click.Choice(list(PARTS)), help="By default, all.")
 @hardware_options
 def main(source: Path | None, only: tuple[str, ...], device: str, precision: str) -> None:
-    """Time mintood on the clips in SOURCE, or on generated ones of 3 s in 720p.
+    """Time mintood on the videos with sound in SOURCE, or on generated ones of 3 s in 720p.
 
     The encoders have the default sizes and random weights, so nothing is downloaded.
     """

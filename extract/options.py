@@ -80,10 +80,11 @@ def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
     recipe = existing or PRESETS["default"]
     if isinstance(options.preset, Recipe):
         recipe = options.preset
+    elif options.preset == "best":  # a store's other features may have taken days
+        recipe = replace(recipe, sentence=PRESETS["best"].sentence)
     elif options.preset:
         preset = PRESETS[options.preset]
         recipe = replace(recipe, text=preset.text, video=preset.video, audio=preset.audio)
-        recipe = replace(recipe, sentence=preset.sentence or recipe.sentence)
         if recipe.speech and preset.speech:
             recipe = recipe.with_part("speech", model=preset.speech.model)
 

@@ -79,13 +79,15 @@ class Index:
             def load(name: str) -> Any:
                 return json.loads(file[name][()].tobytes())
 
-            places = {kind: each[()] for kind, each in file["places"].items()}
-            if file.attrs["version"] == 1:
-                places["sentence"] = nowhere(len(places["text"]))
+            def places(kind: str) -> np.ndarray:
+                if kind == "sentence" and file.attrs["version"] == 1:
+                    return nowhere(len(file["places/text"]))
+                return file[f"places/{kind}"][()]
+
             return cls(
                 Recipe.from_json(load("recipe")),
                 {name: load(f"clips/{name}") for name in Record._fields},
-                {kind: places[kind] for kind in FEATURE_KINDS},
+                {kind: places(kind) for kind in FEATURE_KINDS},
                 load("shards"),
                 [Failure(**failure) for failure in load("failed")],
                 load("source"),

@@ -9,11 +9,12 @@ from mintood.extract import Options, extract
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train import Predictor, train
+from mintood.train.checkpoint import Checkpoint
 from mintood.train.methods import METHODS
 from mintood.train.model import reader_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-QUICK = {"epochs": 8, "rate": 1e-3, "head_rate": 3e-3, "device": "cuda"}
+QUICK = {"epochs": 20, "rate": 1e-3, "head_rate": 3e-3, "device": "cuda"}
 
 
 @pytest.mark.parametrize("precision", ["fp32", "auto", "fp16"])
@@ -41,6 +42,20 @@ def test_a_model_trained_there_predicts_alike_on_both(colours, tmp_path, method)
     assert [each.intent for each in here] == [each.intent for each in there]
     scores = ([each.score for each in found] for found in (here, there))
     np.testing.assert_allclose(*scores, atol=0.1, rtol=0.02)
+
+
+def test_a_stopped_run_resumes_there(colours, tmp_path, monkeypatch):
+    save = Checkpoint.save_if_due
+
+    def stop_late(checkpoint):
+        if len(checkpoint.history) == 10:
+            save(checkpoint)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save_if_due", stop_late)
+    with pytest.raises(KeyboardInterrupt):
+        train(colours, tmp_path, **QUICK)
+    assert train(colours, tmp_path, **QUICK).metrics["test"]["accuracy"] > 90
 
 
 def test_a_training_step_never_waits_for_the_device(colours, tmp_path):

@@ -66,6 +66,8 @@ def test_a_runs_page_shows_everything_and_text_stays_text(hostile, tmp_path):
         assert text in page["text"]
     for heading in (
         "The scores compared",
+        "Coverage and error",
+        "A threshold for each class",
         "By class",
         "Weight of audio",
         "Confusion",
@@ -73,7 +75,7 @@ def test_a_runs_page_shows_everything_and_text_stays_text(hostile, tmp_path):
     ):
         assert heading in page["text"]
     assert "No test clip is unknown" not in page["text"]
-    assert [drawn for _, drawn in page["images"]] == [True] * 6
+    assert [drawn for _, drawn in page["images"]] == [True] * 7
     assert page["scripts"] == 0
     assert page["wide"] <= 1100
     assert all(link.startswith("data:") for link in page["links"])
@@ -86,7 +88,7 @@ def test_a_formula_is_text_in_the_predictions(hostile):
         rows = list(csv.DictReader(file))
     assert rows[-1]["id"] == "'@SUM(A1)"
     assert "'=1+1" in {row["intent"] for row in rows}
-    assert rows[0]["score"].startswith("-")
+    assert any(row["score"].startswith("-") for row in rows)
 
 
 def test_a_comparison_without_ood_rows_says_how_to_get_some(tmp_path):

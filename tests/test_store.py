@@ -139,7 +139,7 @@ def test_a_damaged_index_is_an_error_or_harmless(store):
 
 def test_a_later_format_is_refused(store):
     with h5py.File(store.path, "r+") as file:
-        file.attrs["version"] = 2
+        file.attrs["version"] = 99
     with pytest.raises(MintoodError, match="Upgrade mintood"):
         Store(store.path)
 

@@ -1,6 +1,7 @@
 """Deciding on "unknown" through the commands: rules, probes, the `best` preset and groups."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import transformers
 from synthetic import WORDS, colour_clips, command, feature_store, rows_of, save_text_model, table
 
 from mintood.extract import Options, extract
+from mintood.extract.options import choose_recipe
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store import Store
+from mintood.store.recipe import PRESETS
 from mintood.train import Prediction, Predictor, train
 from mintood.train.blend import Blend
 from mintood.train.checkpoint import Checkpoint
@@ -222,6 +225,7 @@ def test_a_modality_of_noise_changes_nothing(tmp_path, text_model, caplog):
     ("each", "change", "silent"),
     [
         ((70, 8, 8), lambda n, clip: clip, ("video",)),
+        ((70, 8, 8), lambda n, clip: clip | {"label": "rare"} if n == 0 else clip, ("video",)),
         ((20, 8, 8), lambda n, clip: clip, ()),  # too few clips to tell
         ((70, 8, 8), lambda n, clip: clip | {"audio": None} if n == 0 else clip, ()),  # all it has
         ((70, 8, 8), lambda n, clip: clip | {"audio": clip["video"]}, ()),  # nothing else is sure
@@ -232,3 +236,41 @@ def test_when_a_modality_is_found_silent(tmp_path, each, change, silent):
     clips = [change(n, clip) for n, clip in enumerate(with_noise(each))]
     run = Run(feature_store(tmp_path / "a.h5", clips), "mintood", {})
     assert silent_modalities(run.task, run.settings, ()) == silent
+
+
+def test_many_tiny_classes_do_not_hide_what_a_modality_tells(tmp_path):
+    rng = np.random.default_rng(0)
+    video, audio = rng.normal(size=(2, 20, 256))
+    audio[1] = audio[0]
+    clips = [
+        {"label": str(number), "split": "dev" if at == 0 else "train"}
+        | {"video": 0.3 * video[number] * (number < 2) + rng.normal(size=(1, 256))}
+        | {"audio": audio[number] + rng.normal(size=(1, 256))}
+        for number, size in enumerate([200] * 2 + [6] * 18)
+        for at in range(size)
+    ]
+    run = Run(feature_store(tmp_path / "a.h5", clips), "mintood", {})
+    assert silent_modalities(run.task, run.settings, ()) == ()
+
+
+def test_a_modality_that_dev_lacks_is_no_reason_to_reject(tmp_path, text_model):
+    clips = [each | {"video": None} if each["split"] == "dev" else each for each in colour_clips()]
+    result = train(feature_store(tmp_path / "a.h5", clips, text_model), tmp_path / "m", **QUICK)
+    assert result.metrics["test"]["known_accepted"] > 80
+
+
+def test_best_adds_to_a_stores_recipe_and_changes_nothing_in_it():
+    assert choose_recipe(Options(preset="best"), None) == PRESETS["best"]
+    recipe = choose_recipe(Options(preset="best"), PRESETS["small"])
+    assert recipe == replace(PRESETS["small"], sentence=PRESETS["best"].sentence)
+
+
+def test_the_model_is_the_mean_of_the_later_epochs(colours, tmp_path, monkeypatch):
+    weights = []
+    monkeypatch.setattr(
+        Checkpoint,
+        "save_if_due",
+        lambda self: weights.append(self.network.classifier.weight.clone()),
+    )
+    model = Predictor.load(train(colours, tmp_path, **QUICK).folder).model
+    torch.testing.assert_close(model.network.classifier.weight, torch.stack(weights[2:]).mean(0))

@@ -28,7 +28,7 @@ class Blend:
         from scipy.optimize import minimize
 
         voices, (clips, classes) = _voices(logits, opinions), logits.shape
-        spreads = voices.std(2).mean(1).clip(1e-9)
+        spreads = voices.std(2).mean(1).clip(1e-3)
         voices = voices / spreads[:, None, None]
         doubt = 1 / (clips + 2)
         wanted = np.eye(classes)[targets] * (1 - doubt) + doubt / classes

@@ -46,6 +46,8 @@ def calibrate(
     train, dev = task.sample(task.train, MOST_CLIPS), task.sample(task.dev, MOST_CLIPS)
     on_train, on_dev = (infer(networks, reader, rows, hardware, cases) for rows in (train, dev))
     kinds = [*task.modalities] * settings.probes + ["sentence"] * settings.sentence
+    # A probe is weighed and scaled on dev.
+    kinds = [kind for kind in kinds if np.count_nonzero(task.store.steps(kind)[dev]) > 1]
     probes = fit_probes(task.store, kinds, train, task.targets)
     opinions = consult(probes, task.store, dev)
 
@@ -85,8 +87,7 @@ def _calibration(
     calibration = Calibration(scores, blend, {}, centres, evidence)
     found = calibration.scored(features, logits, opinions)
     for name, values in found.items():
-        had = values[~np.isnan(values)]
-        calibration.dev[name] = np.sort(had) if len(had) else np.zeros(1)
+        calibration.dev[name] = np.sort(values[~np.isnan(values)])
     calibration.dev["blend"] = np.sort(calibration.blended(found, list(opinions)))
     if settings.threshold != "quantile":
         calibration.class_thresholds(settings)

@@ -51,7 +51,9 @@ class Calibration:
     def blended(self, found: dict[str, np.ndarray], probes: list[str]) -> np.ndarray:
         def standardised(name: str) -> np.ndarray:
             dev = self.dev[name]
-            return np.nan_to_num((found[name] - dev.mean()) / (dev.std() or 1))
+            # A few dev clips may be alike by chance.
+            spread = max(dev.std(), 0.01 * abs(dev).mean(), 1e-3)
+            return np.nan_to_num((found[name] - dev.mean()) / spread)
 
         parts = self.blend.parts(probes)
         return np.dot(list(parts.values()), [standardised(name) for name in parts])

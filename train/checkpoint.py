@@ -36,7 +36,7 @@ class Checkpoint:
             return self.keep_as_best()
         for name, each in self.network.state_dict().items():
             if each.is_floating_point():
-                self.best[name].lerp_(each, 1 / count)
+                self.best[name] = self.best[name].to(each.device).lerp_(each, 1 / count)
 
     def save_if_due(self) -> None:
         started = time.monotonic()

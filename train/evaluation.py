@@ -19,7 +19,7 @@ METRICS = "metrics.json"
 """Written last, so it marks a run as finished."""
 QUICK_RULES: dict[str, dict[str, Any]] = {
     "quantile": {"threshold": "quantile"},
-    "nt": {"threshold": "nt"},
+    "nt": {"threshold": "nt", "ties": "smallest"},
     "nt-largest": {"threshold": "nt", "ties": "largest"},
     "pareto": {"threshold": "pareto"},
     "adb": {"threshold": "adb"},
@@ -47,7 +47,9 @@ def evaluate(
         predictions = model.predictions(task.store, task.test, outputs, verdicts)
         tested = Tested(truth, outputs, verdicts, predictions)
         metrics |= _measure(truth, verdicts)
-        rules = QUICK_RULES | {settings.threshold: {"threshold": settings.threshold}}
+        rules: dict[str, Any] = QUICK_RULES | (
+            {"nsga2": {}} if settings.threshold == "nsga2" else {}
+        )
         for name, changes in rules.items():
             decisions = model.judge(examined, replace(settings, **changes)).decisions
             metrics["thresholds"][name] = after_rejection(truth, decisions)

@@ -3,6 +3,8 @@
 import numpy as np
 
 LEAST_SHRINKAGE = 1e-3
+LEAST_VARIANCE = 1e-4
+"""Of the variance between classes. Where each class's clips are copies, rounding would count."""
 
 
 def prepared(features: np.ndarray, unit: bool) -> np.ndarray:
@@ -24,14 +26,16 @@ def whiten(
     """
     means = class_means(points, targets)
     centred = points - means[np.unique(targets, return_inverse=True)[1]]
+    floor = 0.0
     if shrinkage is None:
         from sklearn.covariance import ledoit_wolf_shrinkage
 
         shrinkage = max(ledoit_wolf_shrinkage(centred, assume_centered=True), LEAST_SHRINKAGE)
+        floor = LEAST_VARIANCE * means.var(0).mean()
     variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
     if not variances.any():  # one clip a class: plain distance is all there is
         return np.eye(len(variances)), means
-    variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
+    variances = ((1 - shrinkage) * variances + shrinkage * variances.mean()).clip(floor)
     kept = variances > variances.max() * len(variances) * np.finfo(float).eps
     whitening = np.ascontiguousarray(directions[:, kept] / np.sqrt(variances[kept]))
     return whitening, means @ whitening

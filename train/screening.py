@@ -28,14 +28,13 @@ def silent_modalities(task: Task, settings: Settings, needed: tuple[str, ...]) -
 
 
 def _evidence(task: Task, modality: str, rows: np.ndarray) -> float:
-    """How far above chance a probe ranks the true class, fitted on each half and tried on the
+    """How far above chance a probe puts the true class, fitted on each half and tried on the
     other. NaN if that cannot be told.
     """
     rows = rows[task.store.steps(modality)[rows] > 0]
-    if (
-        len(rows) < FEWEST_CLIPS
-        or np.bincount(task.targets[rows], None, len(task.labels)).min() < 2
-    ):
+    rows = rows[np.bincount(task.targets[rows])[task.targets[rows]] > 1]
+    classes = np.unique(task.targets[rows])
+    if len(rows) < FEWEST_CLIPS or len(classes) < 2:
         return math.nan
     rows = np.random.default_rng(0).permutation(rows)
     rows = rows[np.argsort(task.targets[rows], kind="stable")]
@@ -43,11 +42,8 @@ def _evidence(task: Task, modality: str, rows: np.ndarray) -> float:
     for fit, tried in ((rows[::2], rows[1::2]), (rows[1::2], rows[::2])):
         probes = fit_probes(task.store, [modality], fit, task.targets)
         logits = consult(probes, task.store, tried)[modality].relative
-        true = logits[np.arange(len(tried)), task.targets[tried], None]
-        margins.append(np.sign(true - logits).mean(1))
-    # Each class counts alike: a large one's centre is the surest, and so the nearest to noise.
-    targets, margin = task.targets[np.append(rows[1::2], rows[::2])], np.concatenate(margins)
-    weights = 1 / np.bincount(targets)[targets]
-    # The two halves' errors go together, hence the 2.
-    error = math.sqrt(2 * (weights**2).sum() * margin.var())
-    return float(weights @ margin) / max(error, 1e-9)
+        logits -= logits.mean(1, keepdims=True)
+        # Standardised over the clips, a class's logit is 0 by chance, however large the class.
+        logits = (logits - logits.mean(0)) / logits.std(0).clip(1e-6)
+        margins += [*logits[np.arange(len(tried)), np.searchsorted(classes, task.targets[tried])]]
+    return sum(margins) / math.sqrt(2 * len(margins))  # the two halves' errors go together

@@ -40,7 +40,7 @@ class Transcriber:
                 raise UsageError(f"Whisper has no language {recipe.language!r}. Try en, de or zh.")
             self.languages = {token: self.languages[token]}
         self.hardware = hardware
-        self.limit = BatchLimit(hardware.batch(64, 8))
+        self.limit = BatchLimit(hardware.batch(64, 4))
 
     def windows(self, samples: np.ndarray) -> list[np.ndarray]:
         """Cut a clip where it is quietest, and leave out what is silence or a steady noise."""

@@ -15,12 +15,14 @@ KEYS_ALIGNED_TO = 32
 def rearrange(model: nn.Module) -> None:
     """Replace the blocks of a model that has its final device and type. Others are left alone."""
     for name, block in [*model.named_modules()]:
-        if type(block) is SwinTransformerBlock and _needs_no_padding(block):
+        if type(block) is SwinTransformerBlock and _is_regular(block):
             model.set_submodule(name, Block(block))
 
 
-def _needs_no_padding(block: Any) -> bool:
-    return not any(map(operator.mod, block.input_resolution, block.window_size))
+def _is_regular(block: Any) -> bool:
+    """Whether its picture has one size, which whole windows cover."""
+    padded = any(map(operator.mod, block.input_resolution, block.window_size))
+    return not (padded or block.dynamic_mask)
 
 
 class Linear(nn.Module):

@@ -188,7 +188,7 @@ class MIntOOD(Method):
     def outliers(self, real: Inputs, batch: Batch) -> Inputs | None:
         share = self.settings.mixtures
         if share is None:  # on text alone they take half as long again, and gain nothing
-            share = 0 if list(real) == ["text"] else 0.5
+            share = 0 if list(real) == ["text"] and not self.settings.odds else 0.5
         count = math.ceil(share * len(batch))
         weights = draw_weights(batch.labels, count, self.settings.alpha, self.rng)
         return mix(real, weights) if len(weights) else None
