@@ -63,7 +63,7 @@ def time_decisions(store: Store) -> None:
 
 def time_methods(store: Path) -> None:
     for method in (name for name in METHODS if name != "mintood-r"):
-        work = partial(train, store, store.with_name(method), method=method, epochs=1)
+        work = partial(train, store, store.with_name(f"{method}.model"), method=method, epochs=1)
         taken = seconds(work)
         show(
             f"train(), {method}",
