@@ -131,7 +131,7 @@ def test_the_digest_covers_labels_splits_and_features(task):
         ("accept", "95", "share from 0 to 1"),
         ("rate", "nan", "from 0 up"),
         ("cosine", "maybe", "true or false"),
-        ("scorer", "best", "choose from mahalanobis"),
+        ("scorer", "best", "choose from blend"),
     ],
 )
 def test_a_bad_setting_is_named(name, value, message):
