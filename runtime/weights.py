@@ -96,9 +96,8 @@ def depth_of(folder: Path) -> int:
 
 def _identity(folder: Path) -> str:
     paths = _matching(folder, _SETTINGS) + _weight_files(folder)
-    return hashlib.sha256(b"".join(_digest_once(path, _state(path)) for path in paths)).hexdigest()[
-        :32
-    ]
+    digests = (_digest_once(path, _state(path)) for path in paths)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 
 
 def _state(path: Path) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from mintood.runtime.errors import MintoodError
 from mintood.train.blend import Blend
@@ -37,6 +38,10 @@ class Calibration:
     fitted: dict[str, np.ndarray] = field(default_factory=dict)
     """The thresholds for each class that have been asked for so far."""
 
+    @property
+    def dev_clips(self) -> int:
+        return len(self.dev["msp"])
+
     def scored(
         self, features: np.ndarray, logits: np.ndarray, opinions: Opinions
     ) -> dict[str, np.ndarray]:
@@ -65,9 +70,7 @@ class Calibration:
         return -math.inf if accept == 1 else float(self.dev[scorer][self._rank(accept) - 1])
 
     def promise(self, accept: float) -> Promise:
-        from scipy.special import betaincinv
-
-        clips, rank = len(self.dev["msp"]), self._rank(accept)
+        clips, rank = self.dev_clips, self._rank(accept)
         above = clips + 1 - rank
         shares = above / (clips + 1), *betaincinv(above, rank, [0.05, 0.95])
         return Promise(clips, *(100 * float(1 if accept == 1 else each) for each in shares))
@@ -92,7 +95,7 @@ class Calibration:
         """A new clip is as likely to take any rank among n dev clips, hence n + 1. With too few
         clips for the promise, the threshold is the lowest dev score.
         """
-        clips = len(self.dev["msp"])
+        clips = self.dev_clips
         return min(max(math.floor((clips + 1) * (1 - accept) + 1e-9), 1), clips)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

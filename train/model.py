@@ -206,7 +206,7 @@ class Model:
     def warn_if_dev_is_small(self, present: np.ndarray, rule: Settings) -> None:
         for had in np.unique(present, axis=0) if rule.threshold == "quantile" else ():
             case = tuple(compress(self.modalities, had))
-            clips = len(self.calibrations[case].dev["msp"])
+            clips = self.calibrations[case].dev_clips
             if clips / (clips + 1) < rule.accept < 1:
                 log.warning(
                     "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
@@ -218,7 +218,7 @@ class Model:
         self, store: Store, rows: np.ndarray, outputs: Outputs, verdicts: Verdicts
     ) -> list[Prediction]:
         taught, table = {fold(name): name for name in self.labels}, store.index.table
-        predictions = []
+        predictions, modalities, unweighed = [], self.modalities, dict.fromkeys(self.offered, 0.0)
         for at, (row, decision) in enumerate(zip(rows.tolist(), verdicts.decisions, strict=True)):
             label, weights = table["label"][row], outputs.weights[at].tolist()
             predictions.append(
@@ -232,8 +232,7 @@ class Model:
                     decision=UNKNOWN if decision == OOD else self.labels[decision],
                     weights={}
                     if np.isnan(weights[0])
-                    else dict.fromkeys(self.offered, 0.0)
-                    | dict(zip(self.modalities, weights, strict=True)),
+                    else unweighed | dict(zip(modalities, weights, strict=True)),
                     transcript=table["transcript"][row],
                     start=table["start"][row],
                     end=table["end"][row],

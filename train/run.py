@@ -16,7 +16,7 @@ import torch
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.files import PARTIAL, is_occupied, lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
-from mintood.store import Store
+from mintood.store import Recipe, Store
 from mintood.train.calibrate import calibrate
 from mintood.train.evaluation import METRICS, evaluate
 from mintood.train.loop import fit
@@ -89,10 +89,15 @@ class Run:
             )
             sentence = False
         self.settings = replace(settings, modalities=usable, real_ood=real_ood, sentence=sentence)
-        self.recipe = store.recipe if sentence else replace(store.recipe, sentence=None)
         self.task = Task.of(store, self.settings)
         if settings.is_published:
             self._refuse_thinned_features()
+
+    @property
+    def recipe(self) -> Recipe:
+        """The store's, with its sentence encoder only if the run uses it."""
+        recipe = self.store.recipe
+        return recipe if self.settings.sentence else replace(recipe, sentence=None)
 
     @cached_property
     def digest(self) -> str:
@@ -152,7 +157,6 @@ class Run:
             kept = tuple(name for name in self.task.modalities if name not in silent)
             sentence = self.settings.sentence and "text" in kept
             run.settings = replace(self.settings, modalities=kept, sentence=sentence)
-            run.recipe = self.recipe if sentence else replace(self.recipe, sentence=None)
             run.task, run.silent = Task.of(self.store, run.settings), silent
         return run
 
