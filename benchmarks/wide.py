@@ -55,7 +55,7 @@ def time_commands(store: Path, clips: int) -> None:
 
 def time_decisions(store: Store) -> None:
     model = Predictor.load(store.path.with_suffix(".model")).model
-    examined = model.examine(store, np.arange(min(len(store), 10_000)))
+    _, examined = next(model.examine(store, np.arange(len(store))))
     for rule in ("quantile", "nt", "pareto", "adb", "nsga2"):
         work = partial(model.judge, examined, replace(model.network.settings, threshold=rule))
         show(f"every score and {rule}, {len(examined.present):,} clips", seconds(work))

@@ -1,5 +1,5 @@
 # Extract in 8 parts, a GPU each. The last part to finish writes /data/out.h5.
-# Name your image and your two claims; the second must be ReadWriteMany.
+# Name your image and your two claims; the second must be ReadWriteMany. Needs Kubernetes 1.29.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -8,7 +8,16 @@ spec:
   completionMode: Indexed
   completions: 8  # also in --part below
   parallelism: 8
-  backoffLimit: 16  # a pod that starts again carries on where it stopped
+  # A pod that starts again carries on where it stopped. Only true failures count, and by part.
+  backoffLimitPerIndex: 3
+  podFailurePolicy:
+    rules:
+      - action: Ignore  # preempted, evicted or drained
+        onPodConditions: [{type: DisruptionTarget}]
+      - action: Ignore  # a clean stop on SIGTERM
+        onExitCodes: {containerName: extract, operator: In, values: [143]}
+      - action: FailJob  # wrong usage, which no retry mends
+        onExitCodes: {containerName: extract, operator: In, values: [2]}
   template:
     spec:
       restartPolicy: Never

@@ -7,6 +7,7 @@ import click
 
 from mintood.runtime.command import Job
 from mintood.runtime.options import comma_list, hardware_options, part_of, source_options
+from mintood.runtime.terminal import echo
 
 
 def _layers(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
@@ -34,9 +35,12 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @click.option(
     "--preset", type=click.Choice(["default", "best", "paper", "small"]), help="The recipe."
 )
+@click.option(
+    "--like", type=click.Path(path_type=Path), metavar="MODEL", help="A trained model's recipe."
+)
 @click.option("--modalities", callback=comma_list, metavar="LIST", help="Of text,video,audio.")
 @click.option("--text-model", metavar="MODEL", help="A hub name or a folder.")
-@click.option("--video-model", metavar="MODEL", help="The same, in timm's format.")
+@click.option("--video-model", metavar="MODEL", help="The same, timm's or transformers'.")
 @click.option("--audio-model", metavar="MODEL", help="The same, of WavLM's family.")
 @click.option(
     "--sentence-model", metavar="MODEL|never", help="A frozen encoder's view, as `best` has."
@@ -52,7 +56,7 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @click.option("--download-only", is_flag=True, help="Fetch the models, for nodes with no internet.")
 @click.option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of N.")
 @click.option("--ray", metavar="ADDRESS", help="Do the parts as Ray tasks.")
-@click.option("--prune", is_flag=True, help="Let what has left SOURCE leave the store.")
+@click.option("--prune", is_flag=True, help="Accept that most of SOURCE, or a modality, is gone.")
 @click.option(
     "--max-failed",
     default="5%",
@@ -75,12 +79,12 @@ def main(
 
     options = Options(**{name: value for name, value in given.items() if value is not None})
     if download_only:
-        click.echo(f"Ready for use offline: {', '.join(download(source, out, options))}")
+        echo(f"Ready for use offline: {', '.join(download(source, out, options))}")
     elif source is None or out is None:
         raise click.UsageError("Give SOURCE and OUT.h5.")
     elif dry_run:
-        click.echo("\n".join(preview(source, out, options)))
+        echo("\n".join(preview(source, out, options)))
     else:
         summary = extract(source, out, options)
         name = out if summary.published else "Part {}/{}".format(*given["part"])
-        click.echo(f"{name}: {summary.clips:,} clips, {len(summary.failed):,} failed")
+        echo(f"{name}: {summary.clips:,} clips, {len(summary.failed):,} failed")

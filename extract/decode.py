@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import ffmpeg
 import imageio_ffmpeg
+import joblib
 import numpy as np
 
 from mintood.extract.ffmpeg_log import FfmpegLog
@@ -24,6 +25,10 @@ log = logging.getLogger(__name__)
 SAMPLE_RATE = 16_000
 FRAMES_A_CHUNK = 4
 SAMPLES_A_CHUNK = 1 << 17
+MAX_DECODERS = 64
+"""Each holds 4 descriptors, and 10 as it starts. A process may usually have 1,024."""
+MAX_THREADS = 16
+"""For one decoder. ffmpeg advises against more."""
 # Real containers only: a playlist under a clip's name could open other files.
 CONTAINERS = (
     "mov,matroska,avi,asf,flv,mpeg,mpegts,mxf,ogg,"
@@ -35,7 +40,8 @@ class Picture(NamedTuple):
     """The frames a network wants: the central `crop` of the shorter side, `size` pixels wide."""
 
     size: int
-    crop: float
+    crop: float | None
+    """None squeezes the whole picture into the square."""
     interpolation: str
     fps: float | None
 
@@ -63,6 +69,13 @@ class Sound(NamedTuple):
 
 
 executable = cache(imageio_ffmpeg.get_ffmpeg_exe)
+
+
+def share_cores(clips: int) -> tuple[int, int]:
+    """How many decoders to run at once for so many clips, and the threads of each."""
+    cores = joblib.cpu_count()
+    decoders = max(min(cores, clips, MAX_DECODERS), 1)
+    return decoders, min(cores // decoders, MAX_THREADS)
 
 
 def decode(
@@ -140,7 +153,7 @@ def _video_filter(picture: Picture) -> str:
     # Cropping first leaves fewer pixels to scale; `sar` makes the square one as it is displayed.
     side = f"min(iw*sar,ih)*{picture.crop}"
     steps = [
-        f"crop='max(1,{side}/sar)':'max(1,{side})':exact=1",
+        *([f"crop='max(1,{side}/sar)':'max(1,{side})':exact=1"] if picture.crop else []),
         f"scale={picture.size}:{picture.size}:flags={picture.interpolation}",
         "settb=1,setpts=N",  # the raw muxer complains of frames that share a time
     ]

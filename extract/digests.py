@@ -9,8 +9,8 @@ from threading import Event
 import numpy as np
 
 from mintood.extract.pool import stream
+from mintood.runtime.files import file_digest
 from mintood.runtime.progress import progress
-from mintood.runtime.weights import file_digest
 from mintood.store.recipe import key_of
 from mintood.store.shards import Shards
 

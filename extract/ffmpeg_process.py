@@ -15,6 +15,8 @@ from mintood.extract.ffmpeg_log import FfmpegLog
 
 PIPE_BYTES = 256 << 10
 """Holds a whole frame, so that Python wakes once for it and not three times."""
+MAX_CORES_FOR_LARGE_PIPES = 96
+"""All of a user's jobs on a node share 16,384 pages of pipes, and such a decoder takes 144."""
 
 
 class ClipError(Exception):
@@ -28,8 +30,9 @@ class Pipe:
         reader, writer = os.pipe()
         self.reader = stack.enter_context(os.fdopen(reader, "rb", buffering=0))
         self.writer = stack.enter_context(os.fdopen(writer, "wb", buffering=0))
-        with suppress(OSError, AttributeError):  # only Linux has this, and with a quota
-            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        if (os.cpu_count() or 1) <= MAX_CORES_FOR_LARGE_PIPES:
+            with suppress(OSError, AttributeError):  # only Linux has this, and with a quota
+                fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self.url = f"pipe:{writer}"
         self.chunk: np.ndarray = np.empty(shape, dtype)
         self.filled = self.items = 0

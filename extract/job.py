@@ -11,15 +11,17 @@ from mintood.extract.digests import Digests
 from mintood.extract.encoders import Encoders
 from mintood.extract.options import Options, choose_recipe, pin_models
 from mintood.extract.parts import Receipts, split_rows, void_receipts
-from mintood.extract.plan import make_plan
-from mintood.extract.share import Share, to_record
+from mintood.extract.plan import Plan, make_plan
+from mintood.extract.share import Outcome, Share, to_record
 from mintood.extract.update import next_index
 from mintood.extract.workers import do_share
 from mintood.runtime.errors import MintoodError, some
-from mintood.store.index import Failure, Index, read_stamp
+from mintood.runtime.files import real_path
+from mintood.store.index import Index, read_stamp
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.recipe import MODEL_OPTIONS
 from mintood.store.shards import Shards, shard_folder
+from mintood.store.sources import Failure
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ def extract(
 
     With no source, the clips are the sentences in `options.text`.
     """
-    out, options, listed_ns = Path(out).resolve(), options or Options(), time.time_ns()
+    out, options, listed_ns = real_path(out), options or Options(), time.time_ns()
     seen = read_stamp(out)
     plan = make_plan(None if source is None else Path(source), out, options)
     for note in plan.notes:
@@ -79,12 +81,9 @@ def extract(
             else:
                 failures = whole.failures
         clips, total = 0, len(outcome.records) + len(outcome.failures)
-        if outcome.records:
-            # Many failures look like a source that is partly away, not like clips that have left.
-            prune = options.prune and not _too_many(outcome.failures, total, options)
-            index = next_index(
-                plan, outcome, Index.read(out) if out.exists() else None, shards, prune
-            )
+        is_away = _too_many(outcome.failures, total, options)
+        if outcome.records and not (is_away and seen and 2 * len(outcome.failures) > total):
+            index = _merged(plan, outcome, out, shards, options.prune, is_away)
             if publish(out, index, listed_ns, seen):
                 void_receipts(out, but=receipts.job if receipts else None)
             if receipts:
@@ -94,9 +93,22 @@ def extract(
     return Summary(clips, outcome.failures)
 
 
+def _merged(
+    plan: Plan, outcome: Outcome, out: Path, shards: Shards, prune: bool, is_away: bool
+) -> Index:
+    """Where the mount has no locks, another source's job may publish while this is worked out."""
+    while True:
+        base = read_stamp(out)
+        old = Index.read(out) if base else None
+        index = next_index(plan, outcome, old, shards, out, prune, is_away)
+        if read_stamp(out) == base:
+            return index
+        shards = Shards(out)
+
+
 def preview(source: Place, out: Place, options: Options | None = None) -> list[str]:
     """Say how the source is understood and what is left to do. Nothing is written or fetched."""
-    out, options = Path(out).resolve(), options or Options()
+    out, options = real_path(out), options or Options()
     plan = make_plan(Path(source), out, options)
     local = [part for part in plan.parts if Path(getattr(plan.recipe, part).model.name).is_dir()]
     recipe = pin_models(plan.recipe, local, options, plan.existing)
@@ -135,7 +147,7 @@ def download(
     """
     options = options or Options()
     if source:
-        plan = make_plan(Path(source), Path(out).resolve() if out else None, options)
+        plan = make_plan(Path(source), real_path(out) if out else None, options)
         recipe, parts = plan.recipe, plan.parts
         if recipe.speech and "text" in parts and {"video", "audio"} & set(parts):
             parts = sorted({*parts, "speech"})  # for predicting on clips with no transcript

@@ -4,16 +4,20 @@ import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 from mintood.runtime.errors import UsageError
 from mintood.runtime.weights import Weights, depth_of
+from mintood.store.model_config import require_config
 from mintood.store.recipe import (
     IMPORTED,
     LAST,
     MODEL_OPTIONS,
     PRESETS,
+    TIMM_SWIN_B,
     Recipe,
     SentenceRecipe,
     SpeechRecipe,
@@ -28,6 +32,8 @@ class Options:
     """The options of `mintood-extract`. None leaves a choice to the store, or else the preset."""
 
     preset: str | Recipe | None = None
+    like: str | PathLike[str] | None = None
+    """A model's folder, whose recipe takes the preset's place."""
     modalities: Sequence[str] | None = None
     text_model: str | None = None
     video_model: str | None = None
@@ -73,17 +79,32 @@ class Options:
             raise UsageError("--audio-layers is FIRST-LAST or one layer, counting from 1.")
         if self.part and self.ray:
             raise UsageError("--ray makes its own parts: leave --part out.")
+        if self.like and self.preset:
+            raise UsageError("--like and --preset each give a recipe: leave one out.")
+
+    @cached_property
+    def given_recipe(self) -> Recipe | None:
+        """A whole recipe with its models pinned, such as a trained model's."""
+        if self.like:
+            config = require_config(Path(self.like))
+            modalities = ordered_modalities(config["widths"])
+            return replace(Recipe.from_json(config["recipe"]), modalities=modalities, segment=None)
+        return self.preset if isinstance(self.preset, Recipe) else None
 
 
 def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
     """The store's own recipe, or else the default one, changed by the options that were given."""
     recipe = existing or PRESETS["default"]
-    if isinstance(options.preset, Recipe):
-        recipe = options.preset
+    if options.given_recipe:
+        recipe = replace(
+            options.given_recipe, segment=options.given_recipe.segment or recipe.segment
+        )
     elif options.preset == "best":  # a store's other features may have taken days
         recipe = replace(recipe, sentence=PRESETS["best"].sentence)
-    elif options.preset:
+    elif isinstance(options.preset, str):
         preset = PRESETS[options.preset]
+        if recipe.video.model.name == TIMM_SWIN_B and options.preset in ("default", "paper"):
+            preset = preset.with_part("video", model=recipe.video.model)
         recipe = replace(recipe, text=preset.text, video=preset.video, audio=preset.audio)
         if recipe.speech and preset.speech:
             recipe = recipe.with_part("speech", model=preset.speech.model)
@@ -112,7 +133,7 @@ def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
         given = {name: value for name, value in fields.items() if value is not None}
         name = given.get("model")
         model = Weights(str(name)) if name else getattr(recipe, part).model
-        had = getattr(existing, part, None)
+        had = getattr(options.given_recipe or existing, part, None)
         given["model"] = had.model if had and had.model.name == model.name else model
         recipe = recipe.with_part(part, **given)
     if recipe.video.fps == "all":
@@ -132,12 +153,11 @@ def pin_models(
 
     A part that is as the store has it needs no model until there is work for it.
     """
-    if isinstance(options.preset, Recipe):
-        existing = options.preset
+    existing = options.given_recipe or existing
     for part in parts:
         model = getattr(recipe, part).model
         # A folder's files can change under its name. A hub model stays at its revision.
-        changeable = Path(model.name).is_dir() and not isinstance(options.preset, Recipe)
+        changeable = Path(model.name).is_dir() and not options.given_recipe
         if model != IMPORTED and (changeable or not model.digest):
             recipe = recipe.with_part(part, model=model.pinned(MODEL_OPTIONS[part]))
     if "text" in parts and not (existing and existing.text == recipe.text):
@@ -148,7 +168,20 @@ def pin_models(
         last = _within_depth(recipe, "audio", last, options.audio_layers is not None)
         first = last if first == LAST else min(first, last)
         recipe = recipe.with_part("audio", layers=(first, last))
+    if options.like and existing:
+        _check_like(recipe, existing, [part for part in parts if part != "speech"], options.like)
     return recipe
+
+
+def _check_like(recipe: Recipe, wanted: Recipe, parts: Sequence[str], model: object) -> None:
+    """Another option may say where a model has moved to, but must not change the features."""
+    for part in parts:
+        is_used = part in (*wanted.modalities, *wanted.text_parts)
+        if is_used and recipe.identities[part] != wanted.identities[part]:
+            raise UsageError(
+                f"With these options {part} is {recipe.describe(part)}, and {model} needs "
+                f"{wanted.describe(part)}. Leave them out, or leave out --like."
+            )
 
 
 def _within_depth(recipe: Recipe, part: str, layer: int, chosen_by_user: bool) -> int:

@@ -11,9 +11,10 @@ from mintood.extract.share import Outcome
 from mintood.extract.sources import Row
 from mintood.runtime.errors import some
 from mintood.runtime.files import write_atomically
-from mintood.store.index import Failure, Record
+from mintood.store.index import Record
 from mintood.store.recipe import Recipe
-from mintood.store.shards import shard_folder
+from mintood.store.shards import RECEIPTS, shard_folder
+from mintood.store.sources import Failure
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def joined(outcomes: Iterable[Outcome]) -> Outcome:
 
 def void_receipts(out: Path, but: str | None) -> None:
     """Once a job has changed the index, other jobs' receipts describe an older state of things."""
-    for receipt in shard_folder(out).glob("receipts/*.json"):
+    for receipt in shard_folder(out).glob(RECEIPTS):
         if receipt.name.partition("-")[0] != but:
             receipt.unlink(missing_ok=True)
 
@@ -55,7 +56,7 @@ class Receipts:
             fields = row.id, row.file, row.start, row.end, row.transcript, row.label, row.split
             digest.update(repr((fields, row.columns)).encode())
         self.job, self.count, self.recipe = digest.hexdigest()[:16], count, recipe
-        self.folder = shard_folder(out) / "receipts"
+        self.out, self.folder = out, shard_folder(out) / "receipts"
 
     @property
     def published(self) -> Path:
@@ -73,7 +74,7 @@ class Receipts:
             "recipe": self.recipe.to_json(),
             "shards": list(shards),
         }
-        write_atomically(path, json.dumps(receipt | outcome._asdict()))
+        write_atomically(path, json.dumps(receipt | outcome._asdict()), like=self.out)
 
     def collect(self) -> Outcome | None:
         """Every part's outcome, or None while some are missing."""

@@ -8,23 +8,25 @@ from functools import partial
 from threading import Event
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 
-from mintood.extract.decode import SAMPLE_RATE, Frames, Picture, Request, Sound, decode
+from mintood.extract.decode import SAMPLE_RATE, Frames, Picture, Request, Sound, decode, share_cores
 from mintood.extract.encoders import Encoders
 from mintood.extract.ffmpeg_process import ClipError
 from mintood.extract.lanes import Lane
 from mintood.extract.options import Options
 from mintood.extract.pool import stream
-from mintood.runtime.errors import some
+from mintood.runtime.errors import MintoodError, some
 from mintood.runtime.progress import progress
 from mintood.store.index import Record
+from mintood.store.recipe import MODEL_OPTIONS
 from mintood.store.shards import FLUSH_SECONDS, Shards
 
 log = logging.getLogger(__name__)
 
 NOT_FINITE = "its {} features are not finite: if half precision overflowed, use --precision fp32"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MAX_UNREADABLE_SHARE = 0.2
 
 
 class Task(NamedTuple):
@@ -61,7 +63,7 @@ class MediaPass:
         }
         if tasks:
             shards.provenance = encoders.provenance
-        self.cores = joblib.cpu_count()
+        self.decoders, self.threads = share_cores(len(tasks))
         self.failures: dict[str, str] = {}
 
     def run(self) -> dict[str, str]:
@@ -69,7 +71,7 @@ class MediaPass:
         clips, drained = range(len(self.tasks)), time.monotonic()
         with (
             progress("Media", len(clips)) as advance,
-            closing(stream(self._decode, clips, self.cores, ahead=4 * self.cores)) as events,
+            closing(stream(self._decode, clips, self.decoders, 4 * self.decoders)) as events,
         ):
             for event in events:
                 if event:
@@ -92,7 +94,7 @@ class MediaPass:
             picture=self.encoders.video.picture if "video" in parts else None,
             sound=parts != ("video",),
             native_rate=self.encoders.recipe.audio.resampler == "librosa",
-            threads=max(self.cores // len(self.tasks), 1),
+            threads=self.threads,
         )
         sounds = []
         try:
@@ -148,13 +150,32 @@ def _joined(sounds: list[Sound]) -> np.ndarray:
     return samples
 
 
+def check_readable(records: Sequence[Record], total: int, encoders: Encoders, part: str) -> None:
+    """Refuse an encoder that cannot read a good share of the `total` different transcripts."""
+    unreadable = getattr(encoders, part).unreadable(each.transcript or "" for each in records)
+    if len(unreadable) > MAX_UNREADABLE_SHARE * total:
+        raise MintoodError(
+            f"{getattr(encoders.recipe, part).model.name} cannot read {len(unreadable):,} of "
+            f"{total:,} transcripts, such as {min(unreadable)[:40]!r}: their letters are unknown "
+            f"to it. {_needs_multilingual(part)}"
+        )
+
+
+def _needs_multilingual(part: str) -> str:
+    return f"A multilingual encoder is needed, such as {MODEL_OPTIONS[part]} {MULTILINGUAL}."
+
+
 def encode_text(
     records: Sequence[Record], encoders: Encoders, shards: Shards, part: str = "text"
 ) -> dict[str, str]:
-    """Encode each record's transcript. Return the reasons for failure, by transcript."""
+    """Encode each record's transcript. Return the reasons for failure, by transcript.
+
+    One that the encoder cannot read gets no steps, as if the clip had no words.
+    """
     encoder, failures, cut = getattr(encoders, part), {}, []
     shards.provenance = encoders.provenance
     transcripts = [record.transcript or "" for record in records]
+    unreadable = encoder.unreadable(transcripts)
 
     def save(row: int, states: np.ndarray) -> None:
         key, ids = encoders.recipe.key(part, transcripts[row]), tokens.pop(row)
@@ -170,13 +191,20 @@ def encode_text(
     with progress(part.capitalize(), len(records), "transcripts") as advance:
         for start in range(0, len(records), size):
             for row, ids in enumerate(encoder.tokenize(transcripts[start : start + size]), start):
-                tokens[row] = ids
+                tokens[row] = ids = ids[:0] if transcripts[row] in unreadable else ids
                 if len(ids) == encoder.most_tokens:
                     cut.append(records[row].id)
-                lane.add(row, [ids])
+                lane.add(row, [ids] if len(ids) else [])
                 lane.close(row)
                 advance(1)
         lane.drain()
     if cut:
         log.warning("Transcripts cut to %d tokens: %s.", encoder.most_tokens, some(cut))
+    if unreadable:
+        log.warning(
+            "%s cannot read the script of %s, so those clips count as having no words. %s",
+            getattr(encoders.recipe, part).model.name,
+            some([record.id for record in records if record.transcript in unreadable]),
+            _needs_multilingual(part),
+        )
     return failures

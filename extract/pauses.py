@@ -5,18 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 from threading import Event
 
-import joblib
 import numpy as np
 
-from mintood.extract.decode import SAMPLE_RATE, Request, Sound, decode
+from mintood.extract.decode import SAMPLE_RATE, Request, Sound, decode, share_cores
 from mintood.extract.ffmpeg_process import ClipError
 from mintood.extract.options import Options
 from mintood.extract.pool import stream
 from mintood.extract.sources import span_id
 from mintood.runtime.progress import progress
-from mintood.store.index import Failure, Record
-from mintood.store.recipe import key_of
+from mintood.store.index import Record
 from mintood.store.shards import Shards
+from mintood.store.sources import Failure
 
 SAMPLES_A_STEP = 256  # divides the decoder's chunks
 STEP = SAMPLES_A_STEP / SAMPLE_RATE
@@ -53,7 +52,7 @@ def cut_at_pauses(
     records: Sequence[Record], paths: dict[str, str], shards: Shards, options: Options
 ) -> tuple[list[tuple[str, Record]], list[Failure]]:
     """Each recording's utterances, beside the recording's id. `paths` is by content."""
-    keys = {record.id: key_of(f"pauses {record.media}") for record in records if record.content}
+    keys = {record.id: record.pauses_key for record in records if record.content}
     todo = [record for record in records if record.content and record.content in paths]
     todo = [record for record in todo if not shards.has("pauses", keys[record.id])]
     limits, reasons = replace(options, max_seconds=ANY_LENGTH), {}
@@ -69,7 +68,7 @@ def cut_at_pauses(
 
     with (
         progress("Finding pauses", len(todo), "recordings") as advance,
-        closing(stream(listen, todo, joblib.cpu_count(), 64)) as results,
+        closing(stream(listen, todo, share_cores(len(todo))[0], 64)) as results,
     ):
         for id, found in filter(None, results):
             if isinstance(found, ClipError):

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from mintood.extract.digests import Digests
 from mintood.extract.encoders import Encoders
 from mintood.extract.options import Options
-from mintood.extract.passes import MediaPass, Task, encode_text, glimpse
+from mintood.extract.passes import MediaPass, Task, check_readable, encode_text, glimpse
 from mintood.extract.pauses import cut_at_pauses
 from mintood.extract.sources import AUDIO_SUFFIXES, Row
 from mintood.runtime.signals import deferred_stop
-from mintood.store.index import Failure, Record
+from mintood.store.index import Record
 from mintood.store.recipe import Recipe
 from mintood.store.shards import Shards
+from mintood.store.sources import Failure
 
 NOT_FOUND = "its file {} was not found: check the name, or pass --media-root"
 NOTHING = "it has none of the modalities asked for ({})"
@@ -79,10 +80,17 @@ class Share:
             tasks = tasks[len(reasons) :]
 
         def untold() -> dict[str, list[Record]]:
-            return self.text_tasks([each for _, each in pairs if each.media not in reasons], shards)
+            records = [each for _, each in pairs if each.media not in reasons]
+            pending = self.text_tasks(records, shards)
+            for part, lacking in pending.items():
+                getattr(encoders, part)
+                if not self.options.given_recipe:  # a trained model's encoder is settled
+                    total = len({record.transcript or record.id for record in records})
+                    check_readable(lacking, total, encoders, part)
+            return pending
 
-        for part in untold() if tasks else ():
-            getattr(encoders, part)  # a bad model should fail now, not after hours of media
+        if tasks:
+            untold()  # a bad or unfit text model should fail now, not after hours of media
         media = MediaPass(tasks, encoders, shards, self.options)
         with deferred_stop(), shards:
             reasons |= media.run()

@@ -1,64 +1,137 @@
-"""The next state of a store: what the source gives now, and nothing lost of what it gave before."""
+"""The next state of a store: what this source lists now, and other sources' clips as they were."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import inf
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from mintood.extract.ownership import claim_ids, earlier_versions, is_same_clip, missing_clips
 from mintood.extract.plan import Plan
-from mintood.extract.share import Outcome, media_parts
+from mintood.extract.share import Outcome, media_parts, to_record
+from mintood.extract.sources import Row
 from mintood.runtime.errors import MintoodError, some
 from mintood.store.index import Index, Record
 from mintood.store.publish import build_index
 from mintood.store.recipe import Recipe
 from mintood.store.shards import Shards
+from mintood.store.sources import Source
 
 log = logging.getLogger(__name__)
 
+EDITS_ALLOWED = 2
+"""So many clips that give way to new ones are corrections, however small the source."""
+
 
 def next_index(
-    plan: Plan, outcome: Outcome, old: Index | None, shards: Shards, prune: bool
+    plan: Plan,
+    outcome: Outcome,
+    old: Index | None,
+    shards: Shards,
+    out: Path,
+    prune: bool,
+    is_away: bool,
 ) -> Index:
-    """Records come in the source's order, however the work was shared."""
+    """Clips come in the order of their sources and rows, however the work was shared.
+
+    `is_away` says that so many clips failed that the source looks partly away: then none of them
+    leaves, whatever `prune` says.
+    """
+    prune = prune and not is_away
     order = {row.id: at for at, row in enumerate(plan.rows)}
     order |= {record.id: order[origin] for origin, record in outcome.records}
-    records = [record for _, record in outcome.records]
-    _check_on_disk(records, plan.recipe, shards)
-    before = {record.id: record for record in old.records()} if old else {}
-    # With no media in sight at all, the likelier story is an empty mount.
-    if not (prune and any(record.content for record in records)):
-        records = [_completed(record, before.get(record.id)) for record in records]
-    kept = [] if prune else _departed(before, records)
-    if old and not prune and old.source.get("name") != plan.source.get("name"):
-        _check_same_clips(before, records)
-    if kept:
-        log.warning(
-            "Kept %s clips as they were, which now fail or have left the source: %s. --prune lets "
-            "them go.",
-            *(f"{len(kept):,}", some([record.id for record in kept])),
-        )
-    records = sorted(records + kept, key=lambda record: order.get(record.id, len(plan.rows)))
+    records = sorted((record for _, record in outcome.records), key=lambda each: order[each.id])
     failures = sorted(outcome.failures, key=lambda failure: (order.get(failure.id, -1), failure.id))
-    index = build_index(shards, plan.recipe, records, failures, plan.source)
-    if old and not prune:
-        _check_nothing_lost(old, index, {record.id for record in kept})
+    _check_on_disk(records, plan.recipe, shards)
+    if old is None:
+        source = replace(plan.source, ids=[record.id for record in records], failed=failures)
+        return build_index(shards, plan.recipe, records, [source])
+
+    before = {record.id: record for record in old.records()}
+    replaced = earlier_versions(plan.source, records, old.sources, before, out, prune)
+    others = [source for source in old.sources if source not in replaced]
+    own = {id: before[id] for source in replaced for id in source.ids}
+    theirs = {id for source in others for id in source.ids}
+    unowned = {id: clip for id, clip in before.items() if id not in own and id not in theirs}
+    if not prune:
+        _check_not_other_clips(unowned, records)
+    records = claim_ids(records, set(own), others, before)
+
+    has_media = any(record.content for record in records)
+    if not (prune and has_media):  # with no media in sight, the likelier story is an empty mount
+        records = [_completed(each, before.get(each.id), has_media) for each in records]
+    fresh = {record.id for record in records}
+    if not prune:
+        absent = [clip for id, clip in (unowned | own).items() if id not in fresh]
+        failing = _still_listed(absent, plan, {failure.id for failure in failures}, is_away)
+        order |= {record.id: order[row] for row, record in failing}
+        records += [record for _, record in failing]
+        if failing:
+            records.sort(key=lambda each: order.get(each.id, inf))
+        _check_not_vanished(plan.source, [*own.values()], records)
+    unowned = {} if prune else _unlisted(unowned, records)
+
+    source = replace(plan.source, ids=[record.id for record in records], failed=failures)
+    sources = others.copy()
+    sources.insert(old.sources.index(replaced[0]) if replaced else len(others), source)
+    clips = before | {record.id: record for record in records}
+    ids = dict.fromkeys([*(id for each in sources for id in each.ids), *unowned])
+    index = build_index(shards, plan.recipe, [clips[id] for id in ids], sources)
+    _check_nothing_lost(old, index, shards, [id for id in ids if not (prune and id in fresh)])
+    _log_changes(
+        left=[id for id in before if id not in ids],
+        failing=[id for id in source.ids if id not in fresh],
+        unowned=[*unowned],
+        others=[other for other in others if other.ids],
+    )
     return index
 
 
-def _check_same_clips(before: dict[str, Record], records: Sequence[Record]) -> None:
-    """Another source may use the same ids, such as 001.mp4, for other clips."""
-    pairs = [(before[new.id], new) for new in records if new.id in before]
-    others = [
-        new.id
-        for old, new in pairs
-        if (old.content or old.transcript) != ((old.content and new.content) or new.transcript)
-    ]
-    if 2 * len(others) > len(pairs):
+def _log_changes(
+    left: list[str], failing: list[str], unowned: list[str], others: list[Source]
+) -> None:
+    if left:
+        log.info("Clips that left the store (%s): %s", f"{len(left):,}", some(left))
+    if failing:
+        log.warning(
+            "Clips that now fail, and keep their stored features (%s): %s. To withdraw one, delete "
+            "its row or pass --prune.",
+            *(f"{len(failing):,}", some(failing)),
+        )
+    if unowned:
+        log.warning(
+            "Clips kept although the store has no record of their source (%s): %s. Extract each "
+            "source once more; --prune then removes the rest.",
+            *(f"{len(unowned):,}", some(unowned)),
+        )
+    if others:
+        log.info("The store also holds the clips of %s.", some(others))
+
+
+def _check_not_other_clips(unowned: Mapping[str, Record], records: Sequence[Record]) -> None:
+    """The source of `unowned` is not known, and may be another that uses ids such as 001.mp4."""
+    namesakes = [record for record in records if record.id in unowned]
+    others = [new.id for new in namesakes if not is_same_clip(unowned[new.id], new)]
+    if 2 * len(others) > len(namesakes):
         raise MintoodError(
-            f"The store came from another source, where {some(others)} were other clips. Give "
+            f"The store may come from another source, where {some(others)} were other clips. Give "
             "these ids of their own, use another store, or replace the old clips with --prune."
+        )
+
+
+def _check_not_vanished(source: Source, own: list[Record], records: Sequence[Record]) -> None:
+    if not (missing := missing_clips(own, records)):
+        return
+    edits = min(len(missing_clips(records, own)), EDITS_ALLOWED)
+    if 2 * (len(missing) - edits) > len(own):
+        raise MintoodError(
+            f"{source} no longer has {len(missing):,} of its {len(own):,} clips "
+            f"({some([clip.id for clip in missing])}), and the store is left as it is. Check that "
+            "it is whole and mounted. --prune lets them go; to add other clips beside them, put "
+            "those under another path."
         )
 
 
@@ -81,59 +154,93 @@ def _check_on_disk(records: Sequence[Record], recipe: Recipe, shards: Shards) ->
         )
 
 
-def _completed(record: Record, before: Record | None) -> Record:
-    """Keep the media or the words of a clip for which this run was given none."""
+def _completed(record: Record, before: Record | None, has_media: bool) -> Record:
+    """Keep a clip's media if this run read none for it, and Whisper's words if it made none.
+
+    A row that has lost its file, where other rows have theirs, has lost it on purpose.
+    """
     if before is None:
         return record
-    if record.content is None and before.content:
-        file, start, end = record.file or before.file, before.start, before.end
-        record = record._replace(file=file, content=before.content, start=start, end=end)
-    if record.transcript is None and record.media == before.media:
-        record = record._replace(transcript=before.transcript, transcribed=before.transcribed)
+    lacks_media = record.content is None and before.content
+    if lacks_media and (_has_same_span(record, before) if record.file else not has_media):
+        record = record._replace(
+            file=before.file, content=before.content, start=before.start, end=before.end
+        )
+    if record.transcript is None and before.transcribed and record.media == before.media:
+        record = record._replace(transcript=before.transcript, transcribed=True)
     return record
 
 
-def _departed(before: dict[str, Record], records: Sequence[Record]) -> list[Record]:
-    """The old clips that are gone, as opposed to renamed, moved or cut anew."""
-    spans, sentences = defaultdict(list), set()
-    for record in records:
-        if record.id not in before:
-            spans[record.content].append((record.start or 0, record.end or inf))
-            sentences.add((record.transcript, record.label))
-
-    def lives_on(old: Record) -> bool:
-        if old.content is None:
-            return (old.transcript, old.label) in sentences
-        return any(
-            start < (old.end or inf) and (old.start or 0) < end for start, end in spans[old.content]
-        )
-
-    present = {record.id for record in records}
-    return [old for id, old in before.items() if id not in present and not lives_on(old)]
+def _has_same_span(new: Record, old: Record) -> bool:
+    """A table may name a file more loosely than the store does."""
+    names = {PurePosixPath(each.file or "").stem.casefold() for each in (new, old)}
+    return len(names) == 1 and (new.start, new.end) == (old.start, old.end)
 
 
-def _check_nothing_lost(old: Index, new: Index, kept: set[str]) -> None:
-    """A clip whose source is away cannot be redone under a new recipe, or for a lost shard."""
-    has_words, has_vector = (new.places[kind]["steps"] > 0 for kind in ("text", "sentence"))
-    if new.recipe.sentence and (unread := np.flatnonzero(has_words & ~has_vector).tolist()):
-        raise MintoodError(
-            f"{some([new.table['id'][row] for row in unread])} need the sentence encoder, and the "
-            "source no longer gives them. Restore them, or pass --prune."
-        )
-    rows = {id: row for row, id in enumerate(new.table["id"])}
-    moved_to = np.array([rows.get(id, -1) for id in old.table["id"]], int)
-    for modality in new.recipe.modalities:
-        basis = "transcript" if modality == "text" else "content"
-        had = (old.places[modality]["steps"] > 0) & (moved_to >= 0)
-        suspects = np.flatnonzero(had & (new.places[modality]["steps"][moved_to] == 0))
+def _still_listed(
+    clips: Sequence[Record], plan: Plan, failed: set[str], is_away: bool
+) -> list[tuple[str, Record]]:
+    """The stored clips whose rows now fail, each with its row's id, label, split and columns.
+
+    The features of one whose row gives other words or another span are not that row's. It is left
+    out, or stays as it was in a run that fails anyway.
+    """
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for row in plan.rows:
+        if row.id in failed:
+            rows[row.id.partition("#t=")[0]].append(row)
+
+    def describes(row: Row, clip: Record) -> bool:
+        if row.id != clip.id:  # the recording that it was cut from
+            inside = (row.start or 0) <= (clip.start or 0) < (row.end or inf)
+            return bool(plan.recipe.segment) and inside
+        new = to_record(row, None)
+        # A transcript that lay beside a missing file went with it.
+        has_same_words = new.transcript in (None, clip.transcript)
+        return has_same_words and _has_same_span(new, clip)
+
+    kept = []
+    for clip in clips:
+        candidates = rows.get(clip.id.partition("#t=")[0], ())
+        if found := next((row for row in candidates if describes(row, clip)), None):
+            fields = {"label": found.label, "split": found.split, "columns": found.columns}
+            kept.append((found.id, clip._replace(**fields)))  # type: ignore[arg-type]
+        elif is_away and clip.id in failed:
+            kept.append((clip.id, clip))
+    return kept
+
+
+def _unlisted(unowned: dict[str, Record], records: Sequence[Record]) -> dict[str, Record]:
+    """Those that `records` hold neither under their id nor, renamed, under another."""
+    if not unowned:
+        return {}
+    ids = {record.id for record in records}
+    renamed = {record.media for record in records if record.content and record.id not in unowned}
+    return {id: clip for id, clip in unowned.items() if id not in ids and clip.media not in renamed}
+
+
+def _check_nothing_lost(old: Index, new: Index, shards: Shards, ids: Sequence[str]) -> None:
+    """A clip whose media is away cannot be redone under a new recipe, or for a lost shard."""
+    remedy = (
+        "Extract each of the store's sources with these options: the last one updates the store. "
+        "If a source is gone, see --prune and `mintood-store drop`."
+    )
+    recipe = new.recipe
+    old_rows, new_rows = ({id: row for row, id in enumerate(x.table["id"])} for x in (old, new))
+    ids = [id for id in ids if id in old_rows]
+    was, now = (np.array([rows[id] for id in ids], int) for rows in (old_rows, new_rows))
+    for kind in dict.fromkeys([*recipe.modalities, *recipe.text_parts]):
+        is_text = kind in recipe.text_parts
+        basis = "transcript" if is_text else "content"
+        had = old.places["text" if is_text else kind]["steps"][was] > 0
         lost = [
-            id
-            for row in suspects
-            if (id := old.table["id"][row]) in kept
-            or old.table[basis][row] == new.table[basis][moved_to[row]]
+            ids[at]
+            for at in np.flatnonzero(had & (new.places[kind]["steps"][now] == 0))
+            if (source := new.table[basis][now[at]]) == old.table[basis][was[at]]
+            and not (is_text and shards.has(kind, recipe.key(kind, source)))
         ]
         if lost:
             raise MintoodError(
-                f"{some(lost)} would lose their {modality} features: they need redoing, and the "
-                "source no longer gives them. Restore them, or pass --prune."
+                f"{some(lost)} would lack their {kind} features, which this run cannot make. "
+                + remedy
             )

@@ -14,6 +14,7 @@ import click
 
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.signals import Stopped, handle_sigterm, leave
+from mintood.runtime.terminal import printable
 
 
 class Job(click.Command):
@@ -32,11 +33,11 @@ class Job(click.Command):
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except UsageError as error:
-            raise click.UsageError(str(error), ctx) from error
+            raise click.UsageError(printable(str(error)), ctx) from error
         except BrokenPipeError:
             raise  # click leaves quietly, as `| head` expects
         except (MintoodError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error))) from error
 
 
 def start_job() -> None:
@@ -70,4 +71,4 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time: a progress bar swaps sys.stderr to print above itself.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)

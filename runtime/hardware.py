@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from mintood.runtime.errors import MintoodError, UsageError
+from mintood.runtime.cuda import is_out_of_memory, start_gpu
+from mintood.runtime.errors import MintoodError, UsageError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Hardware:
         # torch sizes its pool by the machine's cores, not by the container's quota.
         torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
         if chosen.type == "cuda":
-            torch.cuda.set_device(chosen)
+            start_gpu(chosen)
         return cls(chosen, PRECISIONS.get(precision) or _fastest_dtype(chosen))
 
     def __str__(self) -> str:
@@ -57,7 +58,8 @@ class Hardware:
     def memory_guard(self, remedy: str = "use smaller models") -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            _raise_unless_out_of_memory(error)
             raise MintoodError(
                 f"{self} is out of memory. Free it, choose another with --device, or {remedy}."
             ) from error
@@ -121,7 +123,8 @@ class BatchLimit:
             batch = items[: self.most]
             try:
                 results.append(network(batch))
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                _raise_unless_out_of_memory(error)
                 if len(batch) == 1:
                     raise MintoodError(
                         "The device is out of memory even for a batch of one. Free it, choose "
@@ -134,9 +137,21 @@ class BatchLimit:
         return results
 
 
+def _raise_unless_out_of_memory(error: RuntimeError) -> None:
+    if is_out_of_memory(error):
+        return
+    if isinstance(error, torch.AcceleratorError):
+        raise MintoodError(
+            f"The GPU failed: {first_line(error).rstrip('.')}. Finished work is kept: run the "
+            "same command again, on another card if this one keeps failing."
+        ) from error
+    raise error
+
+
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        # With too old a driver, CUDA is "not available" while the cards are still counted.
+        name = "cuda" if torch.cuda.device_count() else "cpu"
     kind, _, index = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")

@@ -12,11 +12,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 from charset_normalizer import CharsetMatch, from_bytes
 
+from mintood.runtime import limits
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.limits import check_limit
 
 TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".ndjson", ".tsv", ".xlsm", ".xlsx"})
 UNREAD_TABLE_SUFFIXES = frozenset({".numbers", ".ods", ".parquet", ".xls"})
@@ -26,6 +28,7 @@ _UNICODE = ["utf_8", "utf_16", "utf_32"]
 _ENCODINGS = [*_UNICODE, "cp1252", "cp1250", "gb18030", "cp932", "cp949", "cp1251"]
 _DELIMITERS = "\t,;|"
 _HEADER_WITHIN_ROWS = 30
+_DIVIDE = "Divide it into several files, and extract each into the same store."
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 Record = tuple[int, list[str]]
@@ -42,10 +45,12 @@ class Table:
     """What was assumed in reading it."""
 
 
-def read_text(path: Path) -> tuple[str, str]:
+def read_text(path: Path, max_bytes: int = limits.MAX_DOCUMENT_BYTES) -> tuple[str, str]:
     """A file's text, with plain newlines, and the name of its encoding."""
+    content = _read_bytes(path, max_bytes)
+    _check_lines(path, content)
     matches = from_bytes(
-        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+        content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
     )
     match = min(matches, key=_unlikeliness, default=None)
     if match is None or "\0" in str(match)[:16]:
@@ -64,7 +69,7 @@ def read_table(path: Path, is_heading: Callable[[str], bool] = lambda cell: Fals
         raise MintoodError(f"{path}: {suffix} tables are not read. Save it as .csv or .xlsx.")
     if suffix in {".xlsx", ".xlsm"}:
         return _tidy(path, *_read_workbook(path, is_heading))
-    text, encoding = read_text(path)
+    text, encoding = read_text(path, limits.MAX_FILE_BYTES)
     notes = []
     if encoding not in _UNICODE and (word := re.search(r"\w{0,9}[^\0-\x7f]\w{0,9}", text)):
         notes.append(f"read as {encoding}; if {word[0]!r} is misspelt, save the table as UTF-8")
@@ -82,8 +87,35 @@ def _encoding_of(match: CharsetMatch) -> str:
     return min(match.could_be_from_charset, key=_ENCODINGS.index)
 
 
-def _read_bytes(path: Path) -> bytes:
+def _check_lines(path: Path, content: bytes) -> None:
+    """Before decoding, which takes many times the file's size."""
+    check_limit(path, max(map(content.count, b"\n\r")), limits.MAX_LINES, "lines", _DIVIDE)
+    step = limits.MAX_LINE_BYTES
+    start = 0
+    while start + step < len(content):
+        end = max(content.rfind(mark, start, start + step + 1) for mark in b"\n\r")
+        if end < 0:
+            raise _long_cell(f"{path}, line {content.count(10, 0, start) + 1}")
+        start = end + 1
+
+
+def _long_cell(place: str) -> MintoodError:
+    return MintoodError(
+        f"{place} is past the limit of {limits.MAX_CELL_CHARACTERS:,} characters in a cell, or "
+        f"{limits.MAX_LINE_BYTES:,} bytes in a line. Shorten it, or close its quotation marks."
+    )
+
+
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    """Before rows are padded to the widest."""
+    check_limit(path, columns, limits.MAX_COLUMNS, "columns", "Keep those that are needed.")
+    check_limit(path, rows, limits.MAX_LINES, "lines", _DIVIDE)
+    check_limit(path, rows * columns, limits.MAX_CELLS, "cells", _DIVIDE)
+
+
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
+        check_limit(path, path.stat().st_size, max_bytes, "bytes", _DIVIDE)
         return path.read_bytes()
     except OSError as error:
         raise MintoodError(f"{path} cannot be read: {error.strerror}.") from error
@@ -115,6 +147,7 @@ def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) ->
     delimiter = max(headers, key=lambda delimiter: headers[delimiter][0])
     skipped = max(headers[delimiter][1] - 1, 0)
     lines[:skipped] = [""] * skipped
+    check_limit(path, text.count(delimiter), limits.MAX_CELLS, "cells", _DIVIDE)
 
     bare = []
     if '"' in text:
@@ -165,7 +198,8 @@ def _read_json_lines(path: Path, text: str, notes: list[str]) -> Table:
         if not source.strip():
             continue
         try:
-            cells = {key.strip(): _spell(value) for key, value in json.loads(source).items()}
+            fields = limits.parse_json(source, f"{path}, line {line}")
+            cells = {key.strip(): _spell(value) for key, value in fields.items()}
             # JSON can escape half of a surrogate pair, which no store can hold.
             "".join([*cells, *cells.values()]).encode()
         except (ValueError, AttributeError) as error:
@@ -175,6 +209,7 @@ def _read_json_lines(path: Path, text: str, notes: list[str]) -> Table:
             ) from error
         objects.append((line, cells))
     header = list(dict.fromkeys(key for _, cells in objects for key in cells))
+    _check_size(path, len(objects), len(header))
     records = [(line, [cells.get(key, "") for key in header]) for line, cells in objects]
     return _tidy(path, [(0, header), *records], notes)
 
@@ -185,15 +220,15 @@ def _read_workbook(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[
     sheets = {}
     try:
         with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(
-                io.BytesIO(_read_bytes(path)), read_only=True, data_only=True
-            )
+            content = io.BytesIO(_read_bytes(path, limits.MAX_FILE_BYTES))
+            unpacked = sum(part.file_size for part in ZipFile(content).infolist())
+            check_limit(path, unpacked, limits.MAX_FILE_BYTES, "bytes unpacked", "Save it as .csv.")
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
             for sheet in book.worksheets:
                 if sheet.sheet_state == "visible":
                     # Some writers record a wrong size, which read-only mode would believe.
                     sheet.reset_dimensions()
-                    rows = ([_spell_cell(cell) for cell in row] for row in sheet.iter_rows())
-                    sheets[sheet.title] = [r for r in enumerate(rows, 1) if any(r[1])]
+                    sheets[sheet.title] = [*_read_sheet(path, sheet)]
     except (BadZipFile, KeyError, OSError, ParseError, ValueError) as error:
         raise MintoodError(
             f"{path} is not an Excel workbook, or is damaged or locked by a password ({error})."
@@ -217,6 +252,16 @@ def _read_workbook(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[
         if line >= headers[name][1]
     ]
     return records, [f"only the sheet {name} is read"] if len(headers) > 1 else []
+
+
+def _read_sheet(path: Path, sheet: Any) -> Iterator[Record]:
+    width = filled = 0
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_spell_cell(cell) for cell in row]
+        if any(cells):
+            width, filled = max(width, len(cells)), filled + 1
+            _check_size(path, filled, width)
+            yield line, cells
 
 
 def _spell_cell(cell: Any) -> str:
@@ -250,9 +295,12 @@ def _tidy(path: Path, records: list[Record], notes: list[str]) -> Table:
     if first_line > 1:
         notes.append(f"the header is on line {first_line}")
     width = len(header)
+    _check_size(path, len(records), width)
     rows, short = [], []
     for record in islice(records, 1, None):
         line, cells = record
+        if max(map(len, cells), default=0) > limits.MAX_CELL_CHARACTERS:
+            raise _long_cell(f"{path}, line {line}")
         if any(cells[width:]):
             raise MintoodError(
                 f"{path}, line {line} has {len(cells)} cells and the header has {width}. Put"

@@ -2,7 +2,6 @@
 
 import fnmatch
 import hashlib
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,8 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mintood.runtime import hub
 from mintood.runtime.errors import MintoodError, first_line
-from mintood.runtime.files import write_atomically
+from mintood.runtime.files import file_digest, write_atomically
+from mintood.runtime.limits import read_json
 
 _SETTINGS = (
     "config.json",
@@ -29,11 +30,6 @@ _SETTINGS = (
     "*.model",
 )
 _FORMATS = (("model*.safetensors", "model*.index.json"), ("pytorch_model*.bin", "*.bin.index.json"))
-
-
-def file_digest(path: Path | str) -> bytes:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()[:16]
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ class Weights:
 
 def read_config(folder: Path) -> dict[str, Any]:
     try:
-        return json.loads((folder / "config.json").read_bytes())
+        return read_json(folder / "config.json")
     except ValueError as error:
         raise MintoodError(f"{folder}/config.json is damaged ({error}). Fetch it again.") from error
 
@@ -95,7 +91,7 @@ def depth_of(folder: Path) -> int:
 
 
 def _identity(folder: Path) -> str:
-    paths = _matching(folder, _SETTINGS) + _weight_files(folder)
+    paths = _matching(folder, _SETTINGS) + weight_files(folder)
     digests = (_digest_once(path, _state(path)) for path in paths)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 
@@ -130,29 +126,30 @@ def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
     return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     return next((paths for patterns in _FORMATS if (paths := _matching(folder, patterns[:1]))), [])
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and bool(_weight_files(folder))
+    return (folder / "config.json").is_file() and bool(weight_files(folder))
 
 
 def _download(weights: Weights, option: str) -> Path:
-    """The hub is asked until we have fetched a snapshot ourselves: another program may have cached
-    only some of its files. After that, or if the hub is out of reach, the cache serves.
+    """Another program may have cached only some of a model's files. So unless we fetched the
+    snapshot ourselves, or it has the pinned digest, the hub gets a moment to say what is missing.
     """
-    import huggingface_hub as hub
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     name, revision, cached = weights.name, weights.revision or None, None
     fetched = _notes()
     try:
-        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(config, str) and _is_whole(Path(config).parent):
             cached = Path(config).parent
-            if (fetched / cached.name).exists():
+            is_pinned = weights.digest and weights.digest == _identity(cached)
+            if is_pinned or (fetched / cached.name).exists():
                 return cached
-        files = hub.list_repo_files(name, revision=revision)
+        files = hub.list_files(name, revision, is_cached=bool(cached))
         offered = next((each for each in _FORMATS if fnmatch.filter(files, each[0])), None)
         if not (offered and "config.json" in files):
             raise LookupError("it has no config.json, or no weights that torch can read")
@@ -162,7 +159,7 @@ def _download(weights: Weights, option: str) -> Path:
             for file in files
             if "/" not in file and any(fnmatch.fnmatch(file, each) for each in patterns)
         ]
-        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # the hub client raises its HTTP library's errors unwrapped
         if cached:
             return cached

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.files import file_digest, real_path
 from mintood.runtime.progress import progress
 from mintood.runtime.tables import read_table
-from mintood.runtime.weights import Weights, file_digest
+from mintood.runtime.weights import Weights
 from mintood.store.embeddings import add_embeddings
 from mintood.store.index import Index, Record, read_stamp
 from mintood.store.pickles import load_arrays
@@ -75,7 +76,8 @@ def import_authors(folder: Path, out: Path, *, text_model: str | None = None) ->
 
     The text is stored at layer 0 of `text_model`, by default bert-base-uncased as in the paper.
     """
-    listed_ns, seen = time.time_ns(), read_stamp(out)
+    out, listed_ns = real_path(out), time.time_ns()
+    seen = read_stamp(out)
     old = Index.read(out) if seen else None
     clips = _stamped(_list_clips(folder.absolute()))
     records = [clip.record for clip in clips]

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from mintood.runtime.command import Job
+from mintood.runtime.terminal import echo, printable
 
 store_argument = click.argument("path", metavar="STORE", type=click.Path(path_type=Path))
 
@@ -31,28 +32,31 @@ def info(path: Path, as_json: bool) -> None:
     store = Store(path)
     facts = describe(store)
     if as_json:
-        click.echo(json.dumps(facts, indent=2))
+        echo(json.dumps(facts, indent=2))
         return
     size = f"{decimal(facts['bytes'])} in {facts['shards']:,} shards"
-    click.echo(f"{path}: {len(store):,} clips, {len(store.failed):,} failed, {size}")
+    echo(f"{path}: {len(store):,} clips, {len(store.failed):,} failed, {size}")
     for modality, count in facts["modalities"].items():
-        click.echo(f"  {modality}: {count:,} clips; {store.recipe.describe(modality)}")
+        echo(f"  {modality}: {count:,} clips; {store.recipe.describe(modality)}")
     if sentences := int(store.steps("sentence").sum()):
-        click.echo(f"  sentence: {sentences:,} clips; {store.recipe.describe('sentence')}")
+        echo(f"  sentence: {sentences:,} clips; {store.recipe.describe('sentence')}")
     if facts["transcribed"]:
-        click.echo(f"  transcribed: {facts['transcribed']:,}; {store.recipe.describe('speech')}")
+        echo(f"  transcribed: {facts['transcribed']:,}; {store.recipe.describe('speech')}")
+    for source, count in facts["sources"].items():
+        echo(f"  source: {count:,} clips; {source}")
     splits = {name: facts["labels"].get(name) for name in ("train", "dev", "test", "")}
     counts = {name or "no split": labels for name, labels in splits.items() if labels}
     table = Table("label", box=None)
     for name in counts:
         table.add_column(name, justify="right")
     for label in sorted({label for labels in counts.values() for label in labels}):
-        table.add_row(label or "(none)", *(f"{each.get(label, 0):,}" for each in counts.values()))
+        cells = (f"{each.get(label, 0):,}" for each in counts.values())
+        table.add_row(printable(label) or "(none)", *cells)
     Console(markup=False, emoji=False).print("", table)
     for failure in store.failed:
-        click.echo(f"failed: {failure.id}: {failure.reason}")
+        echo(f"failed: {failure.id}: {failure.reason}")
     for name in facts["missing_shards"]:
-        click.echo(f"missing shard: {name}")
+        echo(f"missing shard: {name}")
 
 
 @main.command(cls=Job)
@@ -62,7 +66,7 @@ def verify(path: Path) -> None:
     from mintood.store import Store, upkeep
 
     store = Store(path)
-    click.echo(f"{path} is whole: {len(store):,} clips, {upkeep.verify(store):,} shards checked.")
+    echo(f"{path} is whole: {len(store):,} clips, {upkeep.verify(store):,} shards checked.")
 
 
 @main.command("import", cls=Job)
@@ -74,7 +78,7 @@ def import_(folder: Path, path: Path, text_model: str | None) -> None:
     from mintood.store.authors import import_authors
 
     store = import_authors(folder, path, text_model=text_model)
-    click.echo(f"{path}: {len(store):,} clips ({', '.join(store.modalities)})")
+    echo(f"{path}: {len(store):,} clips ({', '.join(store.modalities)})")
 
 
 @main.command(cls=Job)
@@ -87,7 +91,17 @@ def export(path: Path, out: Path) -> None:
 
     store = Store(path)
     export(store, out)
-    click.echo(f"{out}: {len(store):,} clips ({', '.join(store.modalities)})")
+    echo(f"{out}: {len(store):,} clips ({', '.join(store.modalities)})")
+
+
+@main.command(cls=Job)
+@store_argument
+@click.argument("source", type=click.Path(path_type=Path))
+def drop(path: Path, source: Path) -> None:
+    """Remove one of the store's sources, and the clips that no other lists."""
+    from mintood.store.upkeep import drop_source
+
+    echo(f"{drop_source(path, source):,} clips left {path}. `mintood-store gc` erases them.")
 
 
 @main.command(cls=Job)
@@ -95,14 +109,18 @@ def export(path: Path, out: Path) -> None:
 @click.option("--all", "everything", is_flag=True, help="Also the work of unfinished jobs.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 def gc(path: Path, everything: bool, dry_run: bool) -> None:
-    """Delete the shards that the store no longer uses."""
+    """Erase all that is left of clips and features that the store no longer has."""
     from rich.filesize import decimal
 
-    from mintood.store.upkeep import collect_garbage
+    from mintood.runtime.errors import some
+    from mintood.store.erasure import collect_garbage
 
-    files, size, spared = collect_garbage(path, everything, dry_run)
-    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {files:,} files, {decimal(size)}.")
+    files, size, spared, shared_with = collect_garbage(path, everything, dry_run)
+    echo(f"{'Would delete' if dry_run else 'Deleted'} {files:,} files, {decimal(size)}.")
     if spared:
-        click.echo(
-            f"Kept {spared:,} newer than the index, which a job may need; --all deletes them."
+        echo(f"Kept {spared:,} that an unfinished job may need; --all deletes them.")
+    if shared_with:
+        echo(
+            f"Not erased: shards that {some(shared_with)} also uses. Delete or update that store, "
+            "and run gc again."
         )

@@ -37,6 +37,7 @@ def add_embeddings(transcripts: Iterable[str], recipe: Recipe, shards: Shards) -
         key = recipe.key("text", transcript)
         if not shards.has_whole("text", key):
             ids = np.array(tokenizer.encode(transcript).ids, np.int32)
+            ids = ids if len(ids) > tokenizer.num_special_tokens_to_add(False) else ids[:0]
             summed = weights["word_embeddings.weight"][ids] + places[: len(ids)]
             spread = np.sqrt(summed.var(1, keepdims=True) + config.get("layer_norm_eps", 1e-12))
             states = (summed - summed.mean(1, keepdims=True)) / spread * scale + shift

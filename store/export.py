@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from mintood.runtime.errors import UsageError
-from mintood.runtime.files import atomic_path
+from mintood.runtime.outputs import check_output, open_output
 from mintood.runtime.progress import progress
 from mintood.store.reader import Store
 
@@ -17,6 +17,7 @@ def export(store: Store, out: Path) -> None:
     """
     if out.suffix != ".npz":
         raise UsageError(f"{out} must end in .npz: features are exported as NumPy arrays.")
+    check_output(out, "exports")
     arrays = {
         name: np.array([cell or "" for cell in store.column(name)])
         for name in ("id", "label", "split")
@@ -29,5 +30,5 @@ def export(store: Store, out: Path) -> None:
                 if mean is not None:
                     arrays[modality][row] = mean
                 advance(1)
-    with atomic_path(out) as partial, partial.open("wb") as file:
+    with open_output(out, "exports") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

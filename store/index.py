@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ import h5py
 import numpy as np
 
 from mintood.runtime.errors import MintoodError
-from mintood.store.recipe import Recipe
+from mintood.runtime.files import real_path
+from mintood.store.recipe import Recipe, key_of
 from mintood.store.shards import FEATURE_KINDS, hdf5_in_memory
+from mintood.store.sources import Failure, Source, sources_from_json
 
 FORMAT = "mintood-store"
-VERSION = 2
+VERSION = 3
 PLACE = np.dtype([("shard", "<i4"), ("start", "<i8"), ("steps", "<i4"), ("crc32", "<u4")])
 """A row of `places/KIND`. A clip that lacks the modality has shard -1 and no steps."""
 
@@ -42,10 +44,10 @@ class Record(NamedTuple):
         """What the clip's video, audio and transcription depend on, apart from the recipe."""
         return f"{self.content} {self.start or 0:.3f} {self.end or 0:.3f}"
 
-
-class Failure(NamedTuple):
-    id: str
-    reason: str
+    @property
+    def pauses_key(self) -> bytes:
+        """Names the utterances that `--segment pauses` finds in it."""
+        return key_of(f"pauses {self.media}")
 
 
 class Stamp(NamedTuple):
@@ -63,11 +65,14 @@ class Index:
     """A list for each field of `Record`."""
     places: dict[str, np.ndarray]
     shards: list[str]
-    failed: list[Failure]
-    source: dict[str, Any] = field(default_factory=dict)
-    """The options that the source was read with."""
+    sources: list[Source]
+    """A clip that none lists was imported, or comes from a store of format 1 or 2."""
     version: int = VERSION
     """Of the file that it was read from."""
+
+    @property
+    def failed(self) -> list[Failure]:
+        return [failure for source in self.sources for failure in source.failed]
 
     def records(self) -> Iterator[Record]:
         return map(Record._make, zip(*(self.table[name] for name in Record._fields), strict=True))
@@ -84,22 +89,28 @@ class Index:
                     return nowhere(len(file["places/text"]))
                 return file[f"places/{kind}"][()]
 
+            table = {name: load(f"clips/{name}") for name in Record._fields}
+            failed = [Failure(**failure) for failure in load("failed")]
+            if file.attrs["version"] >= 3:
+                sources = sources_from_json(load("sources"), table["id"], failed)
+            else:  # only the last source's name and options, and not which clips were its own
+                sources = [Source(**{"name": ""} | load("source"), failed=failed)]
             return cls(
                 Recipe.from_json(load("recipe")),
-                {name: load(f"clips/{name}") for name in Record._fields},
+                table,
                 {kind: places(kind) for kind in FEATURE_KINDS},
                 load("shards"),
-                [Failure(**failure) for failure in load("failed")],
-                load("source"),
+                sources,
                 int(file.attrs["version"]),
             )
 
     def to_hdf5(self, listed_ns: int) -> tuple[memoryview, Stamp]:
+        rows = {id: row for row, id in enumerate(self.table["id"])}
         documents = {
             "recipe": self.recipe.to_json(),
             "shards": self.shards,
             "failed": [failure._asdict() for failure in self.failed],
-            "source": self.source,
+            "sources": [source.to_json(rows) for source in self.sources],
             **{f"clips/{name}": column for name, column in self.table.items()},
         }
         digest, buffer = hashlib.sha256(), io.BytesIO()
@@ -126,7 +137,7 @@ def nowhere(clips: int) -> np.ndarray:
 
 def read_stamp(path: Path) -> Stamp | None:
     """None if there is no file yet. A file that is not a store is an error."""
-    if not path.exists():
+    if not real_path(path).exists():
         return None
     with _opened(path) as file:
         return Stamp(file.attrs["digest"].decode(), int(file.attrs["listed_ns"]))
@@ -137,10 +148,14 @@ def is_store(path: Path) -> bool:
     return path.suffix.lower() in (".h5", ".hdf5") or (path.is_file() and h5py.is_hdf5(path))
 
 
+def no_store(path: Path) -> MintoodError:
+    return MintoodError(f"There is no store at {path}. Make one with mintood-extract.")
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
-    if not path.exists():
-        raise MintoodError(f"There is no store at {path}. Make one with mintood-extract.")
+    if not real_path(path).exists():
+        raise no_store(path)
     foreign = MintoodError(
         f"{path} is not a mintood store, and is left as it is. Name a file that mintood-extract "
         "wrote, or will write."
@@ -157,7 +172,7 @@ def _opened(path: Path) -> Iterator[h5py.File]:
                     "Upgrade mintood."
                 )
             yield file
-    except (OSError, KeyError, RuntimeError, ValueError) as error:
+    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise MintoodError(
             f"The index {path} is damaged ({error}). Delete it and run mintood-extract again: the "
             "features in its shards are reused."

@@ -1,20 +1,30 @@
 """Turning records and shards into a store that readers can see."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import lock_folder, write_atomically
-from mintood.store.index import Failure, Index, Record, Stamp, nowhere, read_stamp
+from mintood.store.index import Index, Record, Stamp, no_store, nowhere, read_stamp
 from mintood.store.recipe import Recipe
 from mintood.store.shards import FEATURE_KINDS, Shards, shard_folder
+from mintood.store.sources import Source
+
+_FINISHED = ".finished"
 
 
 def locked(path: Path) -> AbstractContextManager[None]:
     """Held by whoever replaces the index or deletes shards. Readers need no lock."""
     return lock_folder(shard_folder(path))
+
+
+def locked_store(path: Path) -> AbstractContextManager[None]:
+    """`locked`, for a store that must exist: no folder is made beside anything else."""
+    if not read_stamp(path):
+        raise no_store(path)
+    return locked(path)
 
 
 def feature_key(recipe: Recipe, kind: str, record: Record) -> bytes | None:
@@ -26,11 +36,7 @@ def feature_key(recipe: Recipe, kind: str, record: Record) -> bytes | None:
 
 
 def build_index(
-    shards: Shards,
-    recipe: Recipe,
-    records: Sequence[Record],
-    failed: Sequence[Failure] = (),
-    source: dict[str, Any] | None = None,
+    shards: Shards, recipe: Recipe, records: Sequence[Record], sources: Sequence[Source] = ()
 ) -> Index:
     """Point each record at its features on disk. Those that are not there are marked missing."""
     numbers: dict[str, int] = {}
@@ -45,7 +51,7 @@ def build_index(
                 if place.steps:
                     places[kind][row] = number, *place[1:]
     table = {name: [record[at] for record in records] for at, name in enumerate(Record._fields)}
-    return Index(recipe, table, places, list(numbers), list(failed), source or {})
+    return Index(recipe, table, places, list(numbers), list(sources))
 
 
 def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> bool:
@@ -57,6 +63,7 @@ def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> boo
     content, stamp = index.to_hdf5(listed_ns)
     current = read_stamp(path)
     if current and current.digest == stamp.digest:
+        _mark_finished(path)
         return False
     if current and current != seen and current.listed_ns > listed_ns:
         newer = Index.read(path)
@@ -67,4 +74,28 @@ def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> boo
             "features are kept: run it again if its source is the one that you want."
         )
     write_atomically(path, content)
+    _mark_finished(path)
     return True
+
+
+def republish(path: Path, index: Index, seen: Stamp | None) -> None:
+    """Replace the index `seen` with an edit that no extraction made. Call it while `locked`."""
+    if not seen or read_stamp(path) != seen:  # some mounts have no locks
+        raise MintoodError(f"A job has published {path} meanwhile. Run this command again.")
+    finished_ns = last_finished_ns(path)
+    os.utime(_mark_finished(path), ns=(finished_ns, finished_ns))
+    write_atomically(path, index.to_hdf5(seen.listed_ns)[0])
+
+
+def last_finished_ns(path: Path) -> int:
+    """When an extraction last came to its end, by the file system's clock."""
+    mark = shard_folder(path) / _FINISHED
+    return (mark if mark.exists() else path).stat().st_mtime_ns
+
+
+def _mark_finished(path: Path) -> Path:
+    mark = shard_folder(path) / _FINISHED
+    mark.parent.mkdir(exist_ok=True)
+    mark.unlink(missing_ok=True)  # it may be another user's
+    mark.touch()
+    return mark

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mintood.store.index import Failure, Index, Record
+from mintood.store.index import Index, Record
 from mintood.store.recipe import MODALITIES, Recipe
 from mintood.store.shards import Shard, shard_folder, verify_shard
+from mintood.store.sources import Failure
 
 MOST_OPEN_SHARDS = 128
 """A process may have only 1,024 files open. Any further shard is opened for each read."""

@@ -149,10 +149,12 @@ def ordered_modalities(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in MODALITIES if name in given)
 
 
+TIMM_SWIN_B = "timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k"
+"""The default in stores of formats 1 and 2. Naming their preset again does not change it."""
 PRESETS = {
     "default": Recipe(
         TextRecipe(Weights("google-bert/bert-base-uncased"), layer=4),
-        VideoRecipe(Weights("timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k"), fps=4.0),
+        VideoRecipe(Weights("microsoft/swin-base-patch4-window7-224"), fps=4.0),
         AudioRecipe(Weights("microsoft/wavlm-base-plus"), layers=(1, 6), pool=4),
         SpeechRecipe(Weights("openai/whisper-base")),
     ),

@@ -12,7 +12,7 @@ import uuid
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 FEATURE_KINDS = ("text", "tokens", "video", "audio", "sentence")
 """Any other kind, such as a file's digest or a transcript, is a cache that no index points to."""
+SHARD_NAMES = f"*-{'[0-9a-f]' * 16}-{'[0-9a-f]' * 8}.h5"
+RECEIPTS = f"receipts/{'[0-9a-f]' * 16}-*.json"
 FLUSH_SECONDS = 20
 FLUSH_BYTES = 64 << 20
 
@@ -107,6 +109,24 @@ class Shard:
             raise ShardError(self.path, "is missing") from None
 
 
+def kind_of(shard: Path) -> str:
+    return shard.name.partition("-")[0]
+
+
+def read_keys(path: Path) -> set[bytes]:
+    with _opened(path) as file:
+        return set(file["entries"]["key"].tolist())
+
+
+def read_shard(path: Path) -> tuple[dict[bytes, np.ndarray], str]:
+    """Every array, checked, by its key; and the shard's provenance."""
+    verify_shard(path)
+    with _opened(path) as file:
+        values, entries = file["values"][()], file["entries"][()].tolist()
+        arrays = {key: values[start : start + steps] for key, start, steps, _ in entries}
+        return arrays, file.attrs["provenance"].decode()
+
+
 def verify_shard(path: Path) -> None:
     """Check every byte of a shard."""
     if not path.exists():
@@ -127,12 +147,16 @@ def hdf5_in_memory(buffer: io.BytesIO) -> h5py.File:
 class Shards:
     """Everything in a store's shard folder, by kind and key, whichever job wrote it.
 
-    As a context manager it saves what was added, however the block ends.
+    As a context manager it saves what was added, however the block ends. With `only`, it sees
+    just the shards of those names and the ones that it writes.
     """
 
-    def __init__(self, index: Path) -> None:
+    def __init__(self, index: Path, only: Collection[str] | None = None) -> None:
         self.folder = shard_folder(index)
         self.provenance = ""
+        self.like = index
+        """New shards get this file's permissions."""
+        self._only = None if only is None else set(only)
         self._places: dict[str, dict[bytes, Place]] = {}
         self._readers: dict[str, Shard] = {}
         self._pending: dict[str, dict[bytes, np.ndarray]] = defaultdict(dict)
@@ -151,7 +175,8 @@ class Shards:
             self._places[kind] = {}
             for path in sorted(self._folder_of(kind).glob(f"{kind}-*.h5")):
                 try:
-                    self._scan(kind, path)
+                    if self._only is None or path.name in self._only:
+                        self._scan(kind, path)
                 except ShardError:
                     log.warning("The shard %s is damaged: its work will be redone.", path)
         return self._places[kind]
@@ -217,7 +242,7 @@ class Shards:
             file.create_dataset("entries", data=entries, fletcher32=True)
             file["values"] = values
         path = self._folder_of(kind) / f"{name}-{zlib.crc32(buffer.getbuffer()):08x}.h5"
-        write_atomically(path, buffer.getbuffer())
+        write_atomically(path, buffer.getbuffer(), self.like)
         return path
 
 

@@ -1,22 +1,32 @@
-"""Looking after a store: what is in it, whether it is whole, and what it no longer needs."""
+"""Looking after a store: what is in it, whether it is whole, and which sources it follows."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mintood.runtime.errors import MintoodError
-from mintood.runtime.files import PARTIAL
+from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.files import real_path
+from mintood.runtime.labels import merge_spellings
 from mintood.runtime.progress import progress
-from mintood.store.publish import locked
+from mintood.store.index import Index, read_stamp
+from mintood.store.publish import build_index, locked_store, republish
 from mintood.store.reader import Store
-from mintood.store.shards import ShardError, shard_folder, verify_shard
+from mintood.store.shards import (
+    SHARD_NAMES,
+    ShardError,
+    Shards,
+    read_keys,
+    shard_folder,
+    verify_shard,
+)
 
 
 def describe(store: Store) -> dict[str, Any]:
     """What `mintood-store info --json` prints."""
     labels: dict[str, Counter[str]] = defaultdict(Counter)
+    spelling = merge_spellings(label or "" for label in store.column("label"))[0]
     for split, label in zip(store.column("split"), store.column("label"), strict=True):
-        labels[split or ""][label or ""] += 1
+        labels[split or ""][spelling[label or ""] or ""] += 1
     present = [path for path in store.shard_paths() if path.exists()]
     return {
         "format": store.index.version,
@@ -24,6 +34,7 @@ def describe(store: Store) -> dict[str, Any]:
         "modalities": {name: int((store.steps(name) > 0).sum()) for name in store.modalities},
         "transcribed": sum(store.column("transcribed")),
         "labels": {split: dict(sorted(counts.items())) for split, counts in labels.items()},
+        "sources": {str(each): len(each.ids) for each in store.index.sources if each.paths},
         "failed": [failure._asdict() for failure in store.failed],
         "recipe": store.recipe.to_json(),
         "shards": len(store.index.shards),
@@ -34,7 +45,7 @@ def describe(store: Store) -> dict[str, Any]:
 
 def verify(store: Store) -> int:
     """Check every byte of every shard in use, and return their number. One error names them all."""
-    caches = sorted(shard_folder(store.path.resolve()).glob("cache/*.h5"))
+    caches = sorted(shard_folder(store.path.resolve()).glob(f"cache/{SHARD_NAMES}"))
     paths, faults = store.shard_paths() + caches, []
     with progress("Verifying", len(paths), "shards", summary=False) as advance:
         for path in paths:
@@ -48,29 +59,22 @@ def verify(store: Store) -> int:
     return len(paths)
 
 
-class Collected(NamedTuple):
-    files: int
-    bytes: int
-    spared: int
-    """Unused files that are newer than the index."""
-
-
-def collect_garbage(path: Path, everything: bool = False, dry_run: bool = False) -> Collected:
-    """Delete the shards that the index does not use, and what killed writers left.
-
-    Files newer than the index may be the work of an unfinished job, and stay unless `everything`.
-    """
-    path = Store(path).path.resolve()
-    folder = shard_folder(path)
-    with locked(path):
-        store = Store(path)
-        published = path.stat().st_mtime_ns
-        keep = set(store.shard_paths())
-        found = [*folder.glob("*-*-*.h5"), *folder.rglob(PARTIAL), *folder.glob("receipts/*.json")]
-        unused = {file: file.stat() for file in found if file not in keep}
-        doomed = [file for file in unused if everything or unused[file].st_mtime_ns <= published]
-        if not dry_run:
-            for file in doomed:
-                file.unlink(missing_ok=True)
-    size = sum(unused[file].st_size for file in doomed)
-    return Collected(len(doomed), size, len(unused) - len(doomed))
+def drop_source(path: Path, source: Path) -> int:
+    """Forget a source, which need not exist any more, and return how many clips left with it."""
+    path = real_path(path)
+    with locked_store(path):
+        seen, index = read_stamp(path), Index.read(path)
+        kept = [each for each in index.sources if not each.is_at(real_path(source), path)]
+        if len(kept) == len(index.sources):
+            known = some([each for each in index.sources if each.paths], 20) or "none"
+            raise MintoodError(f"{source} is not a source of {path}. Its sources are: {known}.")
+        leaving = {id for each in index.sources for id in each.ids}
+        leaving -= {id for each in kept for id in each.ids}
+        records = [record for record in index.records() if record.id not in leaving]
+        if not records:
+            raise MintoodError(f"{path} has no other clips. To be rid of them all, delete it.")
+        for name in index.shards:
+            read_keys(shard_folder(path) / name)  # a lost shard must not pass for no features
+        shards = Shards(path, only=index.shards)
+        republish(path, build_index(shards, index.recipe, records, kept), seen)
+    return len(leaving)

@@ -13,7 +13,8 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from synthetic import clip, cosine, ffmpeg
+from synthetic import WORDS, clip, cosine, ffmpeg, table
+from tokenizers import Tokenizer
 
 from mintood.extract import Encoders, Options, extract
 from mintood.extract.decode import Request, decode
@@ -21,6 +22,7 @@ from mintood.extract.encoders import cores, swin
 from mintood.extract.options import choose_recipe, pin_models
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store import Store
+from mintood.train import Predictor, train
 
 
 def encoders(tiny, **changes):
@@ -163,7 +165,7 @@ def test_weights_that_do_not_all_load_are_an_error(tiny, tmp_path, part):
 
 
 def test_a_model_of_the_wrong_kind_or_depth(tiny):
-    with pytest.raises(MintoodError, match="timm's format"):
+    with pytest.raises(MintoodError, match="no image model"):
         _ = encoders(tiny, video_model=tiny["text_model"]).video
     with pytest.raises(MintoodError, match="is a bert model"):
         _ = encoders(tiny, audio_model=tiny["text_model"]).audio
@@ -178,3 +180,39 @@ def test_identity_follows_the_files_and_not_their_place(tiny, tmp_path):
     wrong = replace(recipe.text.model, name=str(Path(tiny["audio_model"])))
     with pytest.raises(MintoodError, match="its files differ"):
         _ = Encoders(recipe.with_part("text", model=wrong)).text
+
+
+THAI = ["ขอบคุณมากครับ", "ขอโทษที่มาสายครับ", "ช่วยยกกล่องหน่อยครับ"]
+
+
+def test_an_english_encoder_refuses_thai_and_names_one_that_reads_it(tmp_path):
+    source, out = table(tmp_path / "a.csv", [{"text": text} for text in THAI]), tmp_path / "a.h5"
+    for _ in range(2):
+        with pytest.raises(MintoodError, match="cannot read 3 of 3.*multilingual") as refusal:
+            extract(source, out, Options(preset="small"))
+    named = str(refusal.value).split()[-1].rstrip(".")
+    extract(source, out, Options(preset="small", text_model=named))
+    assert len({tuple(each.tokens) for each in Store(out)}) == 3
+
+
+def test_a_few_unreadable_transcripts_count_as_no_words(tmp_path, caplog):
+    texts = [THAI[0], "\u200b", "un café, señor", "👍", "I met 龘 at the station today", "ok"]
+    source = table(tmp_path / "a.csv", [{"id": n, "text": text} for n, text in enumerate(texts)])
+    extract(source, tmp_path / "a.h5", Options(preset="small"))
+    assert [each.text is None for each in Store(tmp_path / "a.h5")] == [True] * 2 + [False] * 4
+    assert "cannot read the script of 0," in caplog.text
+
+
+def test_short_text_is_read_under_a_tokenizer_that_adds_no_special_tokens(tiny, tmp_path):
+    folder = shutil.copytree(tiny["text_model"], tmp_path / "bare")
+    plain = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    plain.post_processor = None
+    (folder / "tokenizer_config.json").unlink()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=plain).save_pretrained(folder)
+    rows = [{"text": f"{x} {word}", "label": x} for x in WORDS[:2] for word in ["", *WORDS[4:]]]
+    options = Options(**tiny | {"text_model": str(folder)})
+    extract(table(tmp_path / "a.csv", rows), tmp_path / "a.h5", options)
+    assert set(Store(tmp_path / "a.h5").steps("tokens")) == {1, 2}
+    result = train(tmp_path / "a.h5", tmp_path / "model", epochs=20, rate=1e-3)
+    found = Predictor.load(result.folder).predict(text=["red", "green", "green go"])
+    assert [each.intent for each in found] == ["red", "green", "green"]

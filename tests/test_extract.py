@@ -146,16 +146,34 @@ def test_a_clip_moved_to_another_label_folder_is_not_kept_twice(tmp_path, out, t
     assert [each.id for each in Store(out)] == ["a/0.wav", "b/1.wav", "b/2.wav"]
 
 
-def test_nothing_leaves_without_prune(redo, source, out, caplog):
-    table(source / "metadata.csv", ROWS[:3])
+def test_no_modality_leaves_without_prune(redo, source, out):
     assert redo(modalities=["text"]) == {}
-    assert (len(Store(out)), Store(out).modalities) == (4, ("text", "video", "audio"))
-    assert "Kept 1 clips" in caplog.text
-    with pytest.raises(MintoodError, match=r"clips/3.mp4 would lose their video.*--prune"):
-        redo(fps=2)
-    assert len(Store(out)["clips/3.mp4"].video) == 4
+    assert Store(out).modalities == ("text", "video", "audio")
     redo(prune=True, modalities=["text", "audio"])
-    assert (len(Store(out)), Store(out).modalities) == (3, ("text", "audio"))
+    assert Store(out).modalities == ("text", "audio")
+
+
+def test_a_listed_clip_whose_file_is_away_follows_its_row(redo, source, out, caplog):
+    (source / "clips/3.mp4").unlink()
+    table(source / "metadata.csv", [*ROWS[:3], ROWS[3] | {"label": "c"}])
+    redo(max_failed=1)
+    assert "keep their stored features (1): clips/3.mp4" in caplog.text
+    with pytest.raises(MintoodError, match=r"clips/3.mp4 would lack their video.*--prune"):
+        redo(fps=2, max_failed=1)
+    assert (Store(out)["clips/3.mp4"].label, len(Store(out)["clips/3.mp4"].video)) == ("c", 4)
+    table(source / "metadata.csv", [*ROWS[:3], ROWS[3] | {"text": "white"}])
+    redo(max_failed=1)
+    assert "clips/3.mp4" not in Store(out)
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_a_mount_that_is_mostly_away_changes_nothing(redo, source, out, prune):
+    before = out.read_bytes()
+    for n in range(3):
+        (source / f"clips/{n}.mp4").unlink()
+    with pytest.raises(MintoodError, match="3 of 4 clips failed"):
+        redo(prune=prune)
+    assert out.read_bytes() == before
 
 
 @pytest.mark.parametrize("prune", [False, True])
@@ -342,7 +360,7 @@ def test_a_renamed_source_keeps_its_columns_and_a_copy_reads_its_own_media(
 
 def test_another_source_with_the_same_ids_is_refused(redo, tmp_path, out):
     clip(tmp_path / "second/clips/0.mp4", pitch=999)
-    with pytest.raises(MintoodError, match="another source.*--prune"):
+    with pytest.raises(MintoodError, match="another source.*mintood-store drop"):
         redo(tmp_path / "second")
     assert Store(out)["clips/0.mp4"].label == "a"
 

@@ -185,7 +185,7 @@ def test_takes_every_score(trained):
     assert set(SCORES) <= set(trained.metrics["scorers"])
     rows = np.arange(len(trained.store))[-30:]
     model = trained.predictor.model
-    verdicts = model.judge(model.examine(trained.store, rows), model.network.settings)
+    verdicts = model.judge(next(model.examine(trained.store, rows))[1], model.network.settings)
     for name in SCORES:
         assert np.isfinite(verdicts.scores[name]).all()
         assert np.ptp(verdicts.scores[name]) > 0

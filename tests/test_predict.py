@@ -1,12 +1,13 @@
 """Prediction on raw clips and sentences."""
 
 import json
+import shutil
 
 import pytest
 from synthetic import WORDS, clip, command, rows_of
 
 from mintood.extract import Options, extract
-from mintood.runtime.errors import MintoodError
+from mintood.runtime.errors import MintoodError, UsageError
 from mintood.train import Predictor, train
 
 
@@ -74,3 +75,26 @@ def test_another_recipe_is_refused(folder, tiny, tmp_path):
 def test_a_paper_preset_refuses_thinned_features(folder, tmp_path):
     with pytest.raises(MintoodError, match="fps 6.*pool 4.*--preset paper"):
         train(folder / "out.h5", tmp_path / "model", preset="paper-mintrec")
+
+
+def test_like_extracts_with_the_models_recipe(folder, tiny, tmp_path):
+    model, out = folder / "model", tmp_path / "pool.h5"
+    command("extract", folder / "clips/red", out, "--like", model, "--precision=fp32")
+    predictor = Predictor.load(model, precision="fp32")
+    stored, raw = (
+        [x.score for x in predictor.predict(each)] for each in (out, folder / "clips/red")
+    )
+    assert stored == pytest.approx(raw, abs=0.05)
+
+    moved = shutil.copytree(tiny["video_model"], tmp_path / "moved")
+    extract(folder / "clips/red", out, Options(like=model, video_model=str(moved)))
+    with pytest.raises(UsageError, match="fps 2.*needs.*fps 6"):
+        extract(folder / "clips/red", out, Options(like=model, fps=2))
+    with pytest.raises(MintoodError, match="is not a model"):
+        extract(folder / "clips/red", out, Options(like=tmp_path))
+
+
+def test_a_query_in_a_script_that_the_encoder_cannot_read_is_unknown(folder, caplog):
+    found = Predictor.load(folder / "model").predict(text=["ขอบคุณมากครับ", "red now"])
+    assert (found[0].decision, found[0].confidence, found[1].intent) == ("unknown", 0.5, "red")
+    assert "cannot read the script of 1" in caplog.text

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytorch_ood import detector
 from pytorch_ood.metrics import OODMetrics
+from scipy.special import ndtr
 from sklearn import metrics as sk
 from sklearn.covariance import EmpiricalCovariance, LedoitWolf
 from sklearn.preprocessing import normalize
@@ -185,3 +186,15 @@ def test_the_threshold_has_the_finite_sample_correction(clips, accept, rank):
     calibration = Calibration(None, None, {"msp": np.arange(1.0, clips + 1)})
     assert calibration.threshold("msp", accept) == rank
     assert calibration.threshold("msp", 1.0) == -np.inf
+
+
+@pytest.mark.parametrize("clips", [3, 8])
+def test_too_few_dev_clips_still_give_the_share_that_was_asked_for(clips):
+    draws = np.sort(np.random.default_rng(0).normal(size=(2000, clips)))
+
+    def accepted(extrapolates):
+        fitted = (Calibration(None, None, {"msp": x}, extrapolates=extrapolates) for x in draws)
+        return ndtr([-each.threshold("msp", 0.95) for each in fitted]).mean()
+
+    assert accepted(True) == pytest.approx(0.95, abs=0.01)
+    assert accepted(False) == pytest.approx(clips / (clips + 1), abs=0.01)  # formats 1 and 2

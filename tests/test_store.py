@@ -14,10 +14,11 @@ from synthetic import command, feature_store
 
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
+from mintood.store.erasure import collect_garbage
 from mintood.store.index import read_stamp
 from mintood.store.publish import build_index, publish
 from mintood.store.shards import Shards
-from mintood.store.upkeep import collect_garbage, verify
+from mintood.store.upkeep import verify
 
 
 def steps(number, count=None):

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from synthetic import feature_store
 
 from mintood.runtime.errors import MintoodError, UsageError
+from mintood.train.draw import complete_splits
 from mintood.train.methods import find_method
 from mintood.train.settings import Settings
-from mintood.train.splits import complete_splits
 from mintood.train.task import OOD, Task
 
 
 def made(labels, given=None, keys=None):
     keys = keys or [f"clip{n}" for n in range(len(labels))]
-    return complete_splits(given or [None] * len(labels), labels, [keys])
+    return complete_splits(given or [None] * len(labels), labels, [keys], [keys])
 
 
 @given(st.lists(st.integers(3, 80), min_size=1, max_size=5))

@@ -260,7 +260,7 @@ def test_a_config_file_and_the_options_that_override_it(colours, tmp_path):
     done = command(
         "train", colours.path, "--config=study.toml", "--epochs=1", "--out=study", cwd=tmp_path
     )
-    assert [line.split()[0] for line in done.stdout.splitlines()] == [
+    assert [line.split()[0] for line in done.stdout.splitlines() if "clips copy" not in line] == [
         "Method",
         "Words",
         "Sum",

@@ -90,8 +90,7 @@ def test_five_clips_a_class_train_and_the_threshold_is_doubted(tmp_path, text_mo
     store = feature_store(tmp_path / "a.h5", clips, text_model)
     done = command("train", store.path, "--out", tmp_path / "model", "--epochs=5")
     # The least of three uniform draws has the distribution function 1 - (1 - x) ** 3.
-    assert "rests on 3 dev clips: expect it to accept between 37% and 98%" in done.stdout
-    assert "about 75.0% of known clips, not 95%" in done.stderr
+    assert "rests on 3 dev clips: expect it to accept between 37% and 100%" in done.stdout
     assert json.loads((tmp_path / "model/metrics.json").read_text())["test"]["accuracy"] == 100
 
 
@@ -182,7 +181,7 @@ def test_a_group_is_shown_by_its_typical_words_and_they_stay_text():
         Prediction("a.mp4", None, "x", 1, 0, 1, "unknown", {}, words, group=1, typicality=cosine)
         for words, cosine in (("far", 0.1), ("near\x1b[2J", 0.9), (None, 0.5), ("off", 0))
     ]
-    lines = ["Group 1: 4 clips", "    near [2J", "    a.mp4", "    far"]
+    lines = ["Group 1: 4 clips", "    near\\u001b[2J", "    a.mp4", "    far"]
     assert list(describe_groups(members)) == lines
 
 

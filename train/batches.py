@@ -51,16 +51,19 @@ class Reader:
     targets: np.ndarray | None = None
     outliers: "tuple[Reader, np.ndarray] | None" = None
 
-    def shuffled(self, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Batch]:
+    def shuffled(
+        self, rows: np.ndarray, rng: np.random.Generator, skip: int = 0
+    ) -> Iterator[Batch]:
+        """The first `skip` batches are drawn, but neither read nor given."""
         groups = np.array_split(
             rng.permutation(rows), range(0, len(rows), self.settings.batch_size)[1:]
         )
-        batches = self._ahead(groups)
+        batches = self._ahead(groups[skip:])
         if not self.outliers:
             return batches
         reader, pool = self.outliers
         others = reader._ahead(
-            [rng.choice(pool, len(rows), len(pool) < len(rows)) for rows in groups]
+            [rng.choice(pool, len(rows), len(pool) < len(rows)) for rows in groups][skip:]
         )
         return (
             replace(batch, outliers=other) for batch, other in zip(batches, others, strict=True)

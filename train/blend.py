@@ -31,7 +31,7 @@ class Blend:
         spreads = voices.std(2).mean(1).clip(1e-3)
         voices = voices / spreads[:, None, None]
         doubt = 1 / (clips + 2)
-        wanted = np.eye(classes)[targets] * (1 - doubt) + doubt / classes
+        wanted = (targets[:, None] == np.arange(classes)) * (1 - doubt) + doubt / classes
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
             chances = log_softmax(np.tensordot(weights, voices, 1), 1)

@@ -23,6 +23,8 @@ from mintood.train.thresholds import Evidence
 
 MOST_CLIPS = 20_000
 """About as many clips are fitted on, at most. More would cost memory and change little."""
+MOST_DEV_LOGITS = 5_000_000
+"""With many classes, fewer dev clips are taken."""
 ENOUGH_DEV_CLIPS = 20
 ADB_DROPOUT = 0.1
 
@@ -44,6 +46,8 @@ def calibrate(
     """
     cases, settings = all_cases(task.modalities), networks[0].settings
     train, dev = task.sample(task.train, MOST_CLIPS), task.sample(task.dev, MOST_CLIPS)
+    if len(dev) > (most := MOST_DEV_LOGITS // len(task.labels)):
+        dev = np.sort(np.random.default_rng(0).choice(dev, most, replace=False))
     on_train, on_dev = (infer(networks, reader, rows, hardware, cases) for rows in (train, dev))
     kinds = [*task.modalities] * settings.probes + ["sentence"] * settings.sentence
     # A probe is weighed and scaled on dev.
@@ -84,7 +88,7 @@ def _calibration(
     centres, rng = class_means(seen[0].features, seen[1]), np.random.default_rng(settings.seed)
     evidence = {"train": _evidence(*seen, centres, rng), "dev": _evidence(*unseen, centres, rng)}
     blend = Blend.fit(logits, opinions, targets)
-    calibration = Calibration(scores, blend, {}, centres, evidence)
+    calibration = Calibration(scores, blend, {}, centres, evidence, extrapolates=True)
     found = calibration.scored(features, logits, opinions)
     for name, values in found.items():
         calibration.dev[name] = np.sort(values[~np.isnan(values)])
@@ -101,8 +105,9 @@ def _evidence(
     kept = rng.random(outputs.features.shape, np.float32) >= ADB_DROPOUT
     offsets = outputs.features * kept / np.float32(1 - ADB_DROPOUT)
     offsets -= centres.astype(np.float32)[targets]
-    chances = softmax(outputs.logits.astype(float), 1)
-    return Evidence(targets, chances.argmax(1), chances.max(1), np.linalg.norm(offsets, axis=1))
+    chunks = np.array_split(outputs.logits, outputs.logits.size // MOST_DEV_LOGITS + 1)
+    chances = np.concatenate([softmax(chunk.astype(float), 1).max(1) for chunk in chunks])
+    return Evidence(targets, outputs.logits.argmax(1), chances, np.linalg.norm(offsets, axis=1))
 
 
 def _last_layer(networks: Sequence[Method]) -> LastLayer | None:

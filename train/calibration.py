@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 
 from mintood.runtime.errors import MintoodError
 from mintood.train.blend import Blend
@@ -37,6 +37,8 @@ class Calibration:
     """For `train` and `dev`."""
     fitted: dict[str, np.ndarray] = field(default_factory=dict)
     """The thresholds for each class that have been asked for so far."""
+    extrapolates: bool = False
+    """Whether too few dev clips give a threshold below them all. Not in formats 1 and 2."""
 
     @property
     def dev_clips(self) -> int:
@@ -67,12 +69,26 @@ class Calibration:
         """The highest threshold that a new known clip passes with probability `accept` or more."""
         if scorer not in self.dev:
             raise _too_old(f"--scorer {scorer}")
-        return -math.inf if accept == 1 else float(self.dev[scorer][self._rank(accept) - 1])
+        if accept == 1:
+            return -math.inf
+        scores, clips = self.dev[scorer], self.dev_clips
+        threshold = scores[self._rank(accept) - 1]
+        if self.is_extrapolated(accept):  # Student's prediction bound
+            reach = stdtrit(clips - 1, accept) * math.sqrt(1 + 1 / clips)
+            threshold = min(threshold, scores.mean() - reach * scores.std(ddof=1))
+        return float(threshold)
+
+    def is_extrapolated(self, accept: float) -> bool:
+        """Whether even the lowest dev score would accept too few, and a lower one is taken."""
+        clips = self.dev_clips
+        return self.extrapolates and clips > 1 and clips / (clips + 1) < accept < 1
 
     def promise(self, accept: float) -> Promise:
         clips, rank = self.dev_clips, self._rank(accept)
         above = clips + 1 - rank
         shares = above / (clips + 1), *betaincinv(above, rank, [0.05, 0.95])
+        if self.is_extrapolated(accept):
+            shares = accept, shares[1], 1
         return Promise(clips, *(100 * float(1 if accept == 1 else each) for each in shares))
 
     def class_thresholds(self, rule: Settings) -> np.ndarray:
@@ -93,7 +109,7 @@ class Calibration:
 
     def _rank(self, accept: float) -> int:
         """A new clip is as likely to take any rank among n dev clips, hence n + 1. With too few
-        clips for the promise, the threshold is the lowest dev score.
+        clips for the promise, it is the lowest.
         """
         clips = self.dev_clips
         return min(max(math.floor((clips + 1) * (1 - accept) + 1e-9), 1), clips)
@@ -102,7 +118,8 @@ class Calibration:
         groups = {"dev": self.dev, "blend": vars(self.blend), "fitted": self.fitted}
         groups |= {f"on{split}": vars(each) for split, each in self.evidence.items()}
         named = {f"{group}_{name}": x for group in groups for name, x in groups[group].items()}
-        return self.scores.to_arrays() | named | {"means": np.asarray(self.centres)}
+        named |= {"means": np.asarray(self.centres), "extrapolates": np.array(self.extrapolates)}
+        return self.scores.to_arrays() | named
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Calibration":
@@ -115,7 +132,8 @@ class Calibration:
             return cls(scores, Blend(1 / arrays["temperature"], np.ones(1)), group("dev"))
         evidence = {split: Evidence(**group(f"on{split}")) for split in ("train", "dev")}
         blend = Blend(**group("blend"))
-        return cls(scores, blend, group("dev"), arrays["means"], evidence, group("fitted"))
+        rest = evidence, group("fitted"), bool(arrays.get("extrapolates", False))
+        return cls(scores, blend, group("dev"), arrays["means"], *rest)
 
 
 def _too_old(option: str) -> MintoodError:

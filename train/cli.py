@@ -15,6 +15,7 @@ from mintood.runtime.options import (
     source_options,
     together,
 )
+from mintood.runtime.terminal import echo
 
 decision_options = together(
     click.option(
@@ -171,13 +172,17 @@ def predict_command(
 
     INPUT is a store, or anything that mintood-extract takes.
     """
-    from mintood.runtime.files import write_atomically
+    from mintood.runtime.files import real_path
+    from mintood.runtime.outputs import check_output, write_output
+
+    if out and source and real_path(out) == real_path(source):
+        raise UsageError(f"--out would overwrite the input, {source}. Choose another name.")
+    if out:
+        check_output(out, "predictions")
     from mintood.train import Predictor
     from mintood.train.decisions import tabulate
     from mintood.train.grouping import describe_groups
 
-    if out and source and out.resolve() == source.resolve():
-        raise UsageError(f"--out would overwrite the input, {source}. Choose another name.")
     moved = {name: given.pop(f"{name}_model") for name in ("text", "video", "audio", "sentence")}
     encoders = {name: place for name, place in moved.items() if place}
     predictor = Predictor.load(
@@ -191,8 +196,8 @@ def predict_command(
     extras += ["group", "typicality"] if given["group_unknown"] else []
     table = tabulate(predictions, predictor.model.offered, form, extras)
     if out:
-        write_atomically(out, table)
+        write_output(out, "predictions", table)
     else:
-        click.echo(table, nl=False)
+        echo(table, nl=False)
     if given["group_unknown"]:
-        click.echo("\n".join(describe_groups(predictions)), err=not out)
+        echo("\n".join(describe_groups(predictions)), err=not out)

@@ -1,21 +1,26 @@
 """Several methods, settings and seeds on one store, summarised."""
 
+import glob
 import hashlib
 import json
 import logging
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from mintood.runtime.errors import MintoodError, UsageError
+from mintood.runtime.errors import MintoodError, UsageError, some
 from mintood.runtime.files import is_occupied, lock_folder, write_atomically
 from mintood.runtime.hardware import Hardware
+from mintood.runtime.limits import check_nesting, read_document, read_json, too_deep
 from mintood.store import Store
+from mintood.store.model_config import CONFIG, read_config
+from mintood.train.copies import describe_copies
+from mintood.train.model_folder import check_run
 from mintood.train.report.pages import write_comparison_report
 from mintood.train.run import Result, Run
 from mintood.train.summary import Row, summarise, write_summary
@@ -33,6 +38,8 @@ class Comparison:
     rows: list[Row]
     unfinished: int
     """Runs left to other parts."""
+    notices: list[str]
+    """What a reader of the figures must know, such as copies across the splits."""
 
 
 def compare(
@@ -66,27 +73,22 @@ def compare(
         for name, own in variants.items():
             values = {"method": "mintood", **settings, **own, "seed": seed}
             runs[name, f"{_slug(name)}-seed{seed}"] = Run(store, values.pop("method"), values)
-    digest = hashlib.sha256(
-        " ".join(sorted(run.digest for run in runs.values())).encode()
-    ).hexdigest()
-    folder = Path(out) if out else Path("runs") / f"{store.path.stem}-comparison-{digest[:8]}"
-    _claim(folder, {subfolder: run for (_, subfolder), run in runs.items()})
-    if len({(run.settings.seed, run.task.test.tobytes()) for run in runs.values()}) > len(
-        set(seeds)
-    ):
-        log.warning("The variants are tested on different clips: see test_clips in summary.csv.")
+    digests = {subfolder: run.digest for (_, subfolder), run in runs.items()}
+    folder = Path(out) if out else _default_folder(store, digests)
+    is_whole = _claim(folder, digests)
 
     index, count = part or (0, 1)
     share, hardware = list(runs.items())[index::count], Hardware.choose(device, precision)
+    done = {}
     for number, ((_, subfolder), run) in enumerate(share, 1):
         log.info("Run %d of %d: %s", number, len(share), subfolder)
-        run.carry_out(folder / subfolder, hardware, text_model)
+        done[subfolder] = run.carry_out(folder / subfolder, hardware, text_model)
 
     # Under the lock, the last part to look is the last to write.
     with lock_folder(folder):
         results: dict[str, list[Result]] = {}
         for (name, subfolder), run in runs.items():
-            if result := run.finished(folder / subfolder):
+            if result := done.get(subfolder) or run.finished(folder / subfolder):
                 results.setdefault(name, []).append(result)
         results = {name: results[name] for name in variants if name in results}
         tests = {
@@ -99,33 +101,78 @@ def compare(
         }
         rows = [summarise(name, list(each.values())) for name, each in tests.items()]
         unfinished = len(runs) - sum(map(len, results.values()))
-        write_summary(rows, folder)
-        write_comparison_report(folder, store.path.name, rows, tests, unfinished)
-    return Comparison(folder, results, rows, unfinished)
+        notices = _notices(runs.values(), results)
+        if is_whole:
+            write_summary(rows, folder)
+            write_comparison_report(folder, store.path.name, rows, tests, unfinished, notices)
+    return Comparison(folder, results, rows, unfinished, notices)
 
 
-def _claim(folder: Path, runs: Mapping[str, Run]) -> None:
-    """Refuse, before any work, a folder that holds more than part of this comparison."""
-    marker, digests = folder / MARKER, {name: run.digest for name, run in runs.items()}
-    if marker.exists():
-        is_ours = json.loads(marker.read_bytes()).items() <= digests.items()
-    else:
-        is_ours = not is_occupied(folder)
-    if not is_ours:
+def _notices(runs: Collection[Run], results: Mapping[str, list[Result]]) -> list[str]:
+    notices = next((describe_copies(each[0].metrics) for each in results.values()), [])
+    tests = {(run.settings.seed, run.task.test.tobytes()) for run in runs}
+    if len(tests) > len({seed for seed, _ in tests}):
+        sizes = [f"{name} {each[0].metrics['clips']['test']:,}" for name, each in results.items()]
+        notices.append(
+            f"The variants are tested on different clips ({some(sizes, 20)}), so their figures "
+            "do not compare."
+        )
+    return notices
+
+
+def _default_folder(store: Store, digests: dict[str, str]) -> Path:
+    """An earlier comparison that this one extends or is a part of, or else a new folder."""
+    prefix = f"{store.path.stem}-comparison-"
+    related = {}
+    for marker in sorted(Path("runs").glob(f"{glob.escape(prefix)}*/{MARKER}")):
+        if (held := _held_runs(marker.parent)) and _is_nested(held, digests):
+            related[marker.parent] = len(held)
+    digest = hashlib.sha256(" ".join(sorted(digests.values())).encode()).hexdigest()
+    return max(related, key=related.__getitem__, default=Path("runs") / f"{prefix}{digest[:8]}")
+
+
+def _claim(folder: Path, digests: dict[str, str]) -> bool:
+    """Refuse, before any work, a folder of other runs. Return whether these are all of its runs."""
+    held = _held_runs(folder)
+    if not _is_nested(held, digests) or (is_occupied(folder) and not (folder / MARKER).exists()):
         raise MintoodError(
             f"{folder} holds other files or other runs, and is left as it is. Choose another "
             "--out, or name all of its runs again along with the new ones."
         )
-    for name, run in runs.items():
-        run.finished(folder / name)
-    write_atomically(marker, json.dumps(digests, indent=2))
+    for name, digest in digests.items():
+        check_run(folder / name, digest)
+    if len(held) > len(digests):
+        log.info("%s holds more runs than these, and its summary stays as it is.", folder)
+        return False
+    write_atomically(folder / MARKER, json.dumps(digests, indent=2))
+    return True
+
+
+def _held_runs(folder: Path) -> dict[str, str]:
+    """The digest of each of a comparison's runs, by subfolder."""
+    try:
+        return dict(read_json(folder / MARKER))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (TypeError, ValueError):  # the marker is damaged, and the runs can say
+        configs = {
+            path.parent.name: read_config(path.parent) for path in folder.glob(f"*/{CONFIG}")
+        }
+        return {name: config["run"] for name, config in configs.items() if config}
+
+
+def _is_nested(first: dict[str, str], second: dict[str, str]) -> bool:
+    return first.items() <= second.items() or second.items() <= first.items()
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
     """Settings from TOML or JSON, among them maybe `method`, `seed` and a table of `variants`."""
     try:
-        text = path.read_text("utf-8-sig")
+        text = read_document(path)
         config = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+        check_nesting(config, path)
+    except RecursionError:
+        raise too_deep(path) from None
     except ValueError as error:
         raise UsageError(f"{path} is not TOML, nor a .json file of JSON: {error}.") from error
     variants = config.get("variants", {}) if isinstance(config, dict) else None

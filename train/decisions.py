@@ -63,12 +63,21 @@ class Verdicts(NamedTuple):
     def decisions(self) -> np.ndarray:
         return np.where(self.score >= self.thresholds, self.intents, OOD)
 
+    @classmethod
+    def join(cls, chunks: Sequence["Verdicts"]) -> "Verdicts":
+        def joined(parts: Any) -> Any:
+            if isinstance(parts[0], dict):
+                return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            return np.concatenate(parts)
+
+        return cls(*map(joined, zip(*chunks, strict=True)))
+
 
 class Tested(NamedTuple):
     """All that is known of the test clips."""
 
     truth: np.ndarray
-    outputs: Outputs
+    features: np.ndarray
     verdicts: Verdicts
     predictions: list[Prediction]
 
@@ -77,14 +86,18 @@ def judge(
     outputs: Outputs,
     opinions: Opinions,
     present: np.ndarray,
+    has_many_cases: bool,
     calibrations: dict[Case, Calibration],
     rule: Settings,
 ) -> Verdicts:
-    """Judge each clip by the calibration for the modalities that `present` shows it to have."""
+    """Judge each clip by the calibration for the modalities that `present` shows it to have.
+
+    A clip that has none of them is unknown, with no confidence in any intent.
+    """
     modalities, count = max(calibrations, key=len), len(present)
     intents, (confidences, own, thresholds) = np.empty(count, int), np.empty((3, count))
     scores = {name: np.empty(count) for name in SCORERS if name in calibrations[modalities].dev}
-    many_scales = rule.scores_by_case and (present != present[0]).any()
+    many_scales = rule.scores_by_case and has_many_cases
     for case, calibration in calibrations.items():
         rows = np.flatnonzero((present == [name in case for name in modalities]).all(1))
         if not len(rows):
@@ -101,8 +114,28 @@ def judge(
             chosen = _by_class(features, logits, calibration, rule)
             intents[rows], own[rows], thresholds[rows] = chosen
         confidences[rows] = chances[np.arange(len(rows)), intents[rows]]
+    if (empty := ~present.any(1)).any():
+        calibration = calibrations[modalities]
+        intents[empty], confidences[empty] = 0, 1 / outputs.logits.shape[1]
+        own[empty], thresholds[empty] = _below_threshold(calibration, rule)
+        for name, whole in scores.items():
+            whole[empty] = -1 if many_scales else _far_below(calibration.dev[name])
     ranking = scores[rule.scorer] if rule.threshold == "quantile" else own
     return Verdicts(intents, confidences, scores, ranking, own, thresholds)
+
+
+def _below_threshold(calibration: Calibration, rule: Settings) -> tuple[float, float]:
+    """A score that only `--accept 1` passes, and the first class's threshold."""
+    if rule.threshold == "quantile":
+        threshold = calibration.threshold(rule.scorer, rule.accept)
+        known = np.append(calibration.dev[rule.scorer], [threshold] * math.isfinite(threshold))
+        return _far_below(known), threshold
+    thresholds = calibration.class_thresholds(rule)
+    return _far_below(thresholds), thresholds[0]
+
+
+def _far_below(values: np.ndarray) -> float:
+    return float(values.min() - np.ptp(values) - 1)
 
 
 def _by_class(

@@ -3,7 +3,9 @@
 from rich.console import Console
 from rich.table import Table
 
+from mintood.runtime.terminal import printable
 from mintood.train.comparison import Comparison
+from mintood.train.copies import describe_copies
 from mintood.train.run import Result
 from mintood.train.summary import measured
 
@@ -43,9 +45,13 @@ def show_result(result: Result) -> None:
     console.print(table if test else "There are too few clips to set any aside for a test.")
     if test and not clips["test_ood"]:
         console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
+    if count := clips.get("test_unreadable"):
+        console.print(f"{count:,} test clips have only a modality that was left out: all unknown.")
+    for line in describe_copies(metrics):
+        console.print(printable(line))
     if promise := metrics.get("promise"):
         console.print(PROMISE.format_map(promise))
-    console.print(f"Model: {result.folder}")
+    console.print(printable(f"Model: {result.folder}"))
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -55,11 +61,13 @@ def show_comparison(comparison: Comparison) -> None:
     for title in ("Runs", *metrics.values()):
         table.add_column(title, justify="right")
     for row in rows:
-        table.add_row(row.name, str(row.runs), *map(row.cell, metrics))
+        table.add_row(printable(row.name), str(row.runs), *map(row.cell, metrics))
     console.print(table)
+    for line in comparison.notices:
+        console.print(printable(line))
     if comparison.unfinished:
         console.print(f"{comparison.unfinished} runs are left to the other parts.")
-    console.print(f"Summary: {comparison.folder / 'summary.csv'}")
+    console.print(printable(f"Summary: {comparison.folder / 'summary.csv'}"))
 
 
 def _console() -> Console:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mintood.runtime.terminal import printable
 from mintood.train.decisions import Prediction
 from mintood.train.gaussians import class_means, prepared
 
@@ -59,5 +60,4 @@ def describe_groups(predictions: Iterable[Prediction]) -> Iterator[str]:
         members.sort(key=lambda each: -(each.typicality or 0))
         yield f"Group {number}: {len(members):,} clip{'s' * (len(members) > 1)}"
         for words in [*dict.fromkeys(each.transcript or each.id for each in members)][:EXAMPLES]:
-            # Control characters would act on a terminal.
-            yield "    " + "".join(sign if sign.isprintable() else " " for sign in words[:200])
+            yield "    " + printable(" ".join(words[:200].split()))

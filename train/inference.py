@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from mintood.runtime.hardware import Hardware, fetch
+from mintood.runtime.signals import check_stop
 from mintood.train.batches import Reader
 from mintood.train.method import Method, Output
 
@@ -62,6 +63,7 @@ def _batches(
             network.eval()
     started = []
     for positions, batch in reader.by_length(rows):
+        check_stop()
         with torch.inference_mode(), hardware.autocast():
             outputs = [network.each_case(batch, cases) for network in networks]
         copies = [

@@ -1,11 +1,11 @@
 """A trained model, and its folder: `config.json` and `model.safetensors`."""
 
-import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from importlib.metadata import version
 from itertools import compress
 from pathlib import Path
@@ -19,7 +19,9 @@ from safetensors.torch import load_file, save_file
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import atomic_path
 from mintood.runtime.hardware import Hardware, Unfilled
+from mintood.runtime.labels import normalize_label
 from mintood.store import Recipe, Store
+from mintood.store.model_config import WEIGHTS, require_config
 from mintood.store.recipe import ordered_modalities
 from mintood.train.batches import Reader
 from mintood.train.calibrate import all_cases
@@ -28,23 +30,22 @@ from mintood.train.decisions import Prediction, Verdicts, judge
 from mintood.train.inference import Case, Outputs, infer
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
+from mintood.train.model_folder import check_file
 from mintood.train.networks.text import TextShape
 from mintood.train.probes import Opinions, Probe, consult
 from mintood.train.settings import Settings
-from mintood.train.task import OOD, UNKNOWN, fold, presence
+from mintood.train.task import OOD, UNKNOWN, presence
 
 log = logging.getLogger(__name__)
 
-FORMAT = "mintood-model"
-VERSION = 2
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CLIPS_AT_ONCE = 8192
+LOGITS_AT_ONCE = 2_000_000
+"""With many classes, fewer clips are scored at a time."""
 
 
 def describe(method: str, settings: Settings, shape: Shape, recipe: Recipe) -> dict[str, Any]:
-    """The content of `config.json`."""
+    """What `config.json` says of a model."""
     return {
-        "format": FORMAT,
-        "version": VERSION,
         "mintood": version("mintood"),
         "method": method,
         **asdict(shape),
@@ -79,15 +80,12 @@ def save_tensors(
     path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None
 ) -> None:
     with atomic_path(path) as partial:
-        partial.touch()
-        permissions = partial.stat().st_mode
         try:
             save_file(
                 {name: each.contiguous() for name, each in tensors.items()}, partial, metadata
             )
         except SafetensorError as error:
             raise OSError(str(error)) from error
-        partial.chmod(permissions)  # safetensors makes files that only their owner can read
 
 
 def by_group(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, dict[str, torch.Tensor]]:
@@ -105,6 +103,8 @@ class Examined(NamedTuple):
     outputs: Outputs
     opinions: Opinions
     present: np.ndarray
+    has_many_cases: bool
+    """Whether the clips that are to be ranked together differ in their modalities."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ class Model:
         """The modalities that predictions give a weight for."""
         return ordered_modalities([*self.modalities, *self.network.shape.silent])
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, run: str) -> None:
+        """`run` is the digest of the run, by which it knows the file for its own."""
         tensors = {
             f"network{member or ''}.{name}": each
             for member, network in enumerate(self.networks)
@@ -143,17 +144,12 @@ class Model:
         groups |= {f"probe_{kind}": asdict(probe) for kind, probe in self.probes.items()}
         for group, arrays in groups.items():
             tensors |= {f"{group}.{name}": torch.tensor(array) for name, array in arrays.items()}
-        save_tensors(folder / WEIGHTS, tensors)
+        save_tensors(folder / WEIGHTS, tensors, {"run": run})
 
     @classmethod
     def load(cls, folder: Path, hardware: Hardware, method_file: str | None = None) -> "Model":
-        config = read_config(folder)
-        if config is None:
-            raise MintoodError(f"{folder} is not a model. Name a folder that mintood-train wrote.")
-        if not (folder / WEIGHTS).exists():
-            raise MintoodError(
-                f"{folder} has no {WEIGHTS} yet. Run mintood-train again to finish it."
-            )
+        config = require_config(folder)
+        check_file(folder, config, WEIGHTS)
         # Loading a model never runs code that the model's own files point to.
         if config["method"].endswith(".py") and not method_file:
             raise MintoodError(
@@ -190,14 +186,20 @@ class Model:
             hardware.place(network)
         return cls(networks, calibrations, probes, Recipe.from_json(config["recipe"]), hardware)
 
-    def examine(self, store: Store, rows: np.ndarray) -> Examined:
-        with self.hardware.memory_guard("pass --device cpu"):
-            reader = reader_for(self.network, store, self.hardware)
-            (outputs,) = infer(self.networks, reader, rows, self.hardware)
-        if not np.isfinite(outputs.logits).all():
-            raise MintoodError("The model's output is not finite. Try --precision fp32.")
+    def examine(self, store: Store, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Examined]]:
+        """The rows in chunks, so that memory grows with neither the clips nor the classes."""
         present = presence(store, self.modalities, self.network.settings)[rows]
-        return Examined(outputs, consult(self.probes, store, rows), present)
+        has_many_cases = len(np.unique(present[present.any(1)], axis=0)) > 1
+        reader = reader_for(self.network, store, self.hardware)
+        size = min(CLIPS_AT_ONCE, LOGITS_AT_ONCE // len(self.labels))
+        for start in range(0, len(rows), size):
+            chunk, had = rows[start : start + size], present[start : start + size]
+            with self.hardware.memory_guard("pass --device cpu"):
+                (outputs,) = infer(self.networks, reader, chunk, self.hardware)
+            if not np.isfinite(outputs.logits).all():
+                raise MintoodError("The model's output is not finite. Try --precision fp32.")
+            outputs.weights[~had.any(1)] *= 0
+            yield chunk, Examined(outputs, consult(self.probes, store, chunk), had, has_many_cases)
 
     def judge(self, examined: Examined, rule: Settings) -> Verdicts:
         """`rule` is the model's settings, or a copy with another scorer or threshold."""
@@ -206,6 +208,8 @@ class Model:
     def warn_if_dev_is_small(self, present: np.ndarray, rule: Settings) -> None:
         for had in np.unique(present, axis=0) if rule.threshold == "quantile" else ():
             case = tuple(compress(self.modalities, had))
+            if not case or self.calibrations[case].is_extrapolated(rule.accept):
+                continue
             clips = self.calibrations[case].dev_clips
             if clips / (clips + 1) < rule.accept < 1:
                 log.warning(
@@ -214,17 +218,25 @@ class Model:
                     *("+".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
                 )
 
+    def _truth(self, label: str) -> str:
+        return self._taught.get(label) or self._taught.get(normalize_label(label), UNKNOWN)
+
+    @cached_property
+    def _taught(self) -> dict[str, str]:
+        """By each label and its normal form. Formats 1 and 2 may have several of one form."""
+        return {normalize_label(name): name for name in self.labels} | {x: x for x in self.labels}
+
     def predictions(
         self, store: Store, rows: np.ndarray, outputs: Outputs, verdicts: Verdicts
     ) -> list[Prediction]:
-        taught, table = {fold(name): name for name in self.labels}, store.index.table
+        table = store.index.table
         predictions, modalities, unweighed = [], self.modalities, dict.fromkeys(self.offered, 0.0)
         for at, (row, decision) in enumerate(zip(rows.tolist(), verdicts.decisions, strict=True)):
             label, weights = table["label"][row], outputs.weights[at].tolist()
             predictions.append(
                 Prediction(
                     id=table["id"][row],
-                    label=label and taught.get(fold(label), UNKNOWN),
+                    label=label and self._truth(label),
                     intent=self.labels[verdicts.intents[at]],
                     confidence=float(verdicts.confidences[at]),
                     score=float(verdicts.score[at]),
@@ -239,19 +251,3 @@ class Model:
                 )
             )
         return predictions
-
-
-def read_config(folder: Path) -> dict[str, Any] | None:
-    """None unless the folder is a run of ours."""
-    try:
-        config = json.loads((folder / CONFIG).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-    if not isinstance(config, dict) or config.get("format") != FORMAT:
-        return None
-    if config["version"] > VERSION:
-        raise MintoodError(
-            f"{folder} has format {config['version']}, and this mintood reads up to {VERSION}. "
-            "Upgrade mintood."
-        )
-    return config

@@ -23,8 +23,6 @@ from mintood.train.task import OOD, UNKNOWN, presence
 
 log = logging.getLogger(__name__)
 
-CLIPS_AT_ONCE = 8192
-
 
 class Predictor:
     """A model folder, loaded. The large networks are loaded when raw input first needs them."""
@@ -139,17 +137,20 @@ class Predictor:
     def _on_store(self, store: Store, rule: Settings, group: bool) -> list[Prediction]:
         check_recipe(self.model.recipe, store, self.modalities, "the model's is")
         present = presence(store, self.modalities, rule)
-        usable = present.any(1)
+        # Words that the encoder cannot read, or only a modality that was left out, are unknown.
+        usable = presence(store, self.model.offered, rule).any(1)
+        if "text" in self.modalities:
+            usable = usable | np.array([bool(words) for words in store.column("transcript")])
         wanted = " or ".join(self.modalities)
         if not usable.any():
             raise MintoodError(f"No clip in {store.path} has {wanted}, which this model reads.")
         if skipped := [store.column("id")[row] for row in np.flatnonzero(~usable)]:
             log.warning("No prediction for %s: they have no %s.", some(skipped), wanted)
         self.model.warn_if_dev_is_small(present[usable], rule)
+        if empty := [store.column("id")[row] for row in np.flatnonzero(usable & ~present.any(1))]:
+            log.warning("Unknown for want of %s that the model can read: %s.", wanted, some(empty))
         predictions, rows, features = [], np.flatnonzero(usable), []
-        for start in range(0, len(rows), CLIPS_AT_ONCE):
-            chunk = rows[start : start + CLIPS_AT_ONCE]
-            examined = self.model.examine(store, chunk)
+        for chunk, examined in self.model.examine(store, rows):
             verdicts = self.model.judge(examined, rule)
             predictions += self.model.predictions(store, chunk, examined.outputs, verdicts)
             if group:

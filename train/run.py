@@ -14,22 +14,24 @@ import numpy as np
 import torch
 
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.runtime.files import PARTIAL, is_occupied, lock_folder, write_atomically
+from mintood.runtime.files import lock_folder
 from mintood.runtime.hardware import Hardware
+from mintood.runtime.labels import normalize_label, normalize_sentence
 from mintood.store import Recipe, Store
+from mintood.store.model_config import CONFIG, DamagedModel, write_config
+from mintood.train import model_folder
 from mintood.train.calibrate import calibrate
-from mintood.train.evaluation import METRICS, evaluate
+from mintood.train.evaluation import evaluate
 from mintood.train.loop import fit
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
-from mintood.train.model import CONFIG, Model, check_recipe, describe, read_config, reader_for
+from mintood.train.model import Model, check_recipe, describe, reader_for
 from mintood.train.screening import silent_modalities
 from mintood.train.settings import warn_if_unheeded
-from mintood.train.task import Task, contents, fold, presence
+from mintood.train.task import Task, contents, presence
 
 log = logging.getLogger(__name__)
 
-CHECKPOINTS = "checkpoint*.safetensors"
 CLIPS_TO_STANDARDISE_BY = 1024
 
 
@@ -111,22 +113,22 @@ class Run:
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
     def finished(self, folder: Path) -> Result | None:
-        """The result, if `folder` holds it. A folder that holds anything else is refused."""
-        config = read_config(folder)
-        if config and config["run"] == self.digest:
-            done = (folder / METRICS).exists()
-            return Result(folder, json.loads((folder / METRICS).read_bytes())) if done else None
-        if config or is_occupied(folder):
-            held = "a run with other settings or data" if config else "other files"
-            raise MintoodError(
-                f"{folder} holds {held}, and is left as it is. Choose another --out, or delete it."
-            )
-        return None
+        """The result, if `folder` holds it whole."""
+        try:
+            metrics = model_folder.finished_metrics(folder, self.digest)
+        except DamagedModel:
+            return None
+        return Result(folder, metrics) if metrics else None
 
     def carry_out(self, folder: Path, hardware: Hardware, text_model: str | None = None) -> Result:
-        if result := self.finished(folder):
-            log.info("%s is already finished.", folder)
-            return result
+        """Train, resume or mend the run. A folder that holds anything else is refused."""
+        model_folder.check_run(folder, self.digest)
+        try:
+            if metrics := model_folder.finished_metrics(folder, self.digest):
+                log.info("%s is already finished.", folder)
+                return Result(folder, metrics)
+        except DamagedModel as damage:
+            log.warning("%s: mending it.", damage.summary)
         kinds = [*self.task.modalities, *["sentence"] * self.settings.sentence]
         self.store.verify([*kinds, "tokens"] if "text" in kinds else kinds)
         run = self._without_noise()
@@ -134,19 +136,24 @@ class Run:
         for network in networks:
             hardware.place(network)
         with lock_folder(folder):  # the same job started twice waits here
+            model_folder.check_run(folder, self.digest)
             if result := self.finished(folder):
                 return result
+            model_folder.make_room(folder, self.digest)
+            if config := model_folder.trained_config(folder, self.digest):
+                model = Model.load(folder, hardware, self.method if self.is_file else None)
+                return run._test(model, config, folder)
             try:
                 with hardware.memory_guard(f"--set batch_size below {self.settings.batch_size}"):
                     return run._train(networks, self.digest, folder, hardware)
             except MintoodError:
                 # With nothing to lose, other settings may follow in this folder.
-                if not any(folder.glob(CHECKPOINTS)):
-                    (folder / CONFIG).unlink(missing_ok=True)
+                if [path.name for path in folder.glob("[!.]*")] == [CONFIG]:
+                    (folder / CONFIG).unlink()
                 raise
 
     def _without_noise(self) -> "Run":
-        """The run as if the silent modalities had never been offered."""
+        """The run as if the silent modalities had never been offered, on the same clips."""
         run, needed = copy.copy(self), self.kind.needs_under(self.settings)
         if silent := silent_modalities(self.task, self.settings, needed):
             log.warning(
@@ -157,7 +164,7 @@ class Run:
             kept = tuple(name for name in self.task.modalities if name not in silent)
             sentence = self.settings.sentence and "text" in kept
             run.settings = replace(self.settings, modalities=kept, sentence=sentence)
-            run.task, run.silent = Task.of(self.store, run.settings), silent
+            run.task, run.silent = replace(self.task, modalities=kept), silent
         return run
 
     def _train(
@@ -166,7 +173,7 @@ class Run:
         task, network = self.task, networks[0]
         config = describe(self.method, self.settings, network.shape, self.recipe)
         config |= {"run": digest, "store": self.store.path.name}
-        write_atomically(folder / CONFIG, json.dumps(config, indent=2))
+        write_config(folder, config)
         log.info(
             "Training %s on %s: %d classes; %s train, %s dev and %s test clips; %s",
             *(self.name, ", ".join(task.modalities), len(task.labels)),
@@ -188,13 +195,15 @@ class Run:
             if len(networks) > 1:
                 log.info("Member %d of %d", member + 1, len(networks))
             each.standardisers.load_state_dict(network.standardisers.state_dict())
-            checkpoint = folder / CHECKPOINTS.replace("*", str(member or ""))
+            checkpoint = model_folder.checkpoint_path(folder, member)
             history += fit(each, reader, task, hardware, checkpoint, member)
         model = Model(networks, *calibrate(networks, reader, task, hardware), self.recipe, hardware)
-        model.save(folder)
-        metrics = evaluate(model, task, history, config, folder)
-        for leftover in (*folder.glob(CHECKPOINTS), *folder.glob(PARTIAL)):
-            leftover.unlink(missing_ok=True)
+        model.save(folder, digest)
+        return self._test(model, config | {"epochs": history}, folder)
+
+    def _test(self, model: Model, config: dict[str, Any], folder: Path) -> Result:
+        metrics = evaluate(model, self.task, config["epochs"], config, folder)
+        model_folder.seal(folder, config)
         return Result(folder, metrics)
 
     def _build(self, text_model: str | None, member: int) -> Method:
@@ -230,16 +239,19 @@ class Run:
             self.task.modalities,
             f"{self.store.path}'s is",
         )
-        marks = {fold(label) for label in (*self.settings.ood_label, "UNK", "oth")}
-        marked = np.array([fold(label or "") in marks for label in other.column("label")], bool)
+        marks = {normalize_label(label) for label in (*self.settings.ood_label, "UNK", "oth")}
+        marked = np.array([normalize_label(x or "") in marks for x in other.column("label")], bool)
         ours = [*self.store.index.records()]
         media = {record.content for record in ours} - {None}
-        sentences = {record.transcript for record in ours}
+        sentences = {normalize_sentence(record.transcript or "") for record in ours}
         by_text = self.task.modalities == ("text",)
         shared = np.array(
             [
                 record.content in media
-                or ((by_text or not record.content) and record.transcript in sentences)
+                or (
+                    (by_text or not record.content)
+                    and normalize_sentence(record.transcript or "") in sentences
+                )
                 for record in other.index.records()
             ]
         )

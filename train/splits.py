@@ -1,95 +1,164 @@
-"""Making the splits that a store lacks.
+"""Each clip's split: the given one, or one made so that nothing held out is known from training."""
 
-A clip's split follows from a hash of its content, so it does not depend on the seed, on ids or on
-the clips added later. Only a class that the hash would split unevenly is evened out.
-"""
-
-import hashlib
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-HELD_OUT = 0.15
-"""The share for dev, and that for test."""
-SLACK = 0.4
-"""How far a class's share may stray from that, as a fraction of it."""
+from mintood.runtime.errors import MintoodError, some
+from mintood.train.draw import complete_splits
+from mintood.train.ties import Keys, Ties
+
+log = logging.getLogger(__name__)
+
+MIN_SPEAKERS = 5
+MIN_HELD_OUT = 0.05
+"""Of the clips, in each split that is made."""
+MIN_COVERAGE = 0.75
+"""Of the clips, those whose class each made split must have."""
+LEFT_OUT = ""
 
 
-def complete_splits(
-    given: Sequence[str | None], labels: Sequence[Hashable], ties: Sequence[Sequence[str | None]]
-) -> list[str]:
-    """Give every clip a split.
+class _Attempt(NamedTuple):
+    splits: list[str]
+    kept_whole: str
 
-    Each of `ties` has a key for every clip, or None. Clips that share a key stay together.
-    Without dev or test clips in `given`, they are drawn from its training clips too.
+
+def assign_splits(ties: Ties, unknown: np.ndarray, group_by: str | None) -> np.ndarray:
+    """`train`, `dev`, `test` or `LEFT_OUT` for each of the store's clips.
+
+    `unknown` marks those of no class, which are only tested.
     """
-    lacking = [name for name in ("test", "dev") if name not in given]
-    if not lacking and None not in given:
-        return [split or "" for split in given]
-    # Where only test or dev is given, the unassigned clips are meant for training.
-    unassigned_shares = ["test", "dev"] if "train" in given else lacking
-    splits = list(given)
-    strata: dict[tuple[tuple[str, ...], Hashable], list[tuple[float, list[int]]]] = defaultdict(
-        list
-    )
-    for position, members in _groups(ties):
-        known = [split for row in members if (split := given[row])]
-        if held := [split for split in known if split != "train"]:
-            for row in members:
-                splits[row] = given[row] or Counter(held).most_common(1)[0][0]
-        else:
-            classes = {labels[row] for row in members}
-            shares = tuple(lacking if known else unassigned_shares)
-            strata[shares, classes.pop() if len(classes) == 1 else None].append((position, members))
-    for (shares, _), groups in strata.items():
-        groups.sort()
-        drawn = _draw([(position, len(members)) for position, members in groups], shares)
-        for split, (_, members) in zip(drawn, groups, strict=True):
-            for row in members:
-                splits[row] = split
-    return [split or "train" for split in splits]
+    rows = [row for row, label in enumerate(ties.labels) if label]
+    groups, given = ties.groups(group_by), ties.store.column("split")
+    if group_by:
+        _refuse_parted_groups(ties, groups, rows, group_by)
+    splits = np.full(len(given), LEFT_OUT, "U5")
+    named = {given[row] for row in rows}
+    if None not in named and {"dev", "test"} <= named:
+        splits[rows] = [given[row] for row in rows]
+    elif rows:
+        splits[rows] = _Maker(ties, groups, rows).make(group_by)
 
-
-def _groups(ties: Sequence[Sequence[str | None]]) -> list[tuple[float, list[int]]]:
-    """Each group's place in [0, 1), and its clips."""
-    count, edges = len(ties[0]), []
-    keys: dict[tuple[int, str], int] = {}
-    for number, tie in enumerate(ties):
-        for row, key in enumerate(tie):
-            if key is not None:
-                edges.append((row, keys.setdefault((number, key), row)))
-    graph = coo_array((np.ones(len(edges)), np.array(edges).reshape(-1, 2).T), (count, count))
-    members = defaultdict(list)
-    for row, group in enumerate(connected_components(graph, directed=False)[1]):
-        members[group].append(row)
-
-    def position(rows: list[int]) -> float:
-        # Named by its first tie, a speaker's group stays put as the speaker gains clips.
-        names = ([key for row in rows if (key := tie[row]) is not None] for tie in ties)
-        digest = hashlib.sha256(min(next(filter(None, names))).encode()).digest()
-        return int.from_bytes(digest[:6]) / 2**48
-
-    return [(position(rows), rows) for rows in members.values()]
-
-
-def _draw(groups: list[tuple[float, int]], shares: Sequence[str]) -> list[str]:
-    """Given each group's position and size, in order: dev takes the highest, test the lowest."""
-    total, splits = sum(size for _, size in groups), ["train"] * len(groups)
-    least, most = (max(round(total * HELD_OUT * (1 + slack)), 1) for slack in (-SLACK, SLACK))
-    for name, direction in (("dev", -1), ("test", 1)):
-        free = [at for at, split in enumerate(splits) if split == "train"][::direction]
-        if name not in shares or len(free) < 2:
-            continue
-        taken = 0
-        for at in free[:-1]:
-            position, size = groups[at]
-            if taken >= least and (position if name == "test" else 1 - position) >= HELD_OUT:
-                break
-            if taken + size <= most:
-                splits[at], taken = name, taken + size
-        if not taken:  # every group is too large
-            splits[min(free, key=lambda at: groups[at][1])] = name
+    splits[unknown] = "test"
+    if unknown.any():
+        # Where the user gave the test, every row that they put in it stays.
+        is_fixed = (np.array(given) == "test") & ("test" in named and not group_by)
+        seen = _is_seen([*ties.recordings, groups], splits, unknown) & unknown & ~is_fixed
+        splits[seen] = LEFT_OUT
+        if seen.any():
+            log.info(
+                "Left out %s unknown clips of the recordings or speakers in train and dev: the "
+                "known test clips are of others.",
+                f"{seen.sum():,}",
+            )
     return splits
+
+
+def _refuse_parted_groups(ties: Ties, groups: Keys, rows: list[int], column: str) -> None:
+    given, splits_of = ties.store.column("split"), defaultdict(set)
+    for row in rows:
+        if groups[row] and given[row]:
+            splits_of[groups[row]].add(given[row])
+    if parted := [group for group, splits in splits_of.items() if len(splits) > 1]:
+        raise MintoodError(
+            f"The given splits of {ties.store.path} part {len(parted):,} of the "
+            f"{len(splits_of):,} groups in {column} ({some(parted)}). To have splits made by "
+            "group, extract again with --column split=; to keep the given ones, leave out "
+            "--group-by."
+        )
+
+
+def _is_seen(ties: Sequence[Keys], splits: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """Whether a clip is tied to train or dev in a way that no known test clip is to train."""
+    seen = np.zeros(len(splits), bool)
+    for keys in ties:
+        train, dev, test = (
+            {keys[row] for row in np.flatnonzero((splits == name) & ~unknown).tolist()} - {None}
+            for name in ("train", "dev", "test")
+        )
+        if not train & test:
+            fitted = train | (dev - test)
+            seen |= [key in fitted for key in keys]
+    return seen
+
+
+class _Maker:
+    """Makes the missing splits of some rows, keeping as much whole as the clips allow."""
+
+    def __init__(self, ties: Ties, groups: Keys, rows: list[int]) -> None:
+        def of_rows(keys: Keys) -> list[str | None]:
+            return [keys[row] for row in rows]
+
+        self.given, self.labels = of_rows(ties.store.column("split")), of_rows(ties.labels)
+        self.groups, self.sentences = of_rows(groups), of_rows(ties.sentences_to_keep_whole)
+        self.recordings, self.names = ([*map(of_rows, x)] for x in (ties.recordings, ties.names))
+        self.lacking = [name for name in ("dev", "test") if name not in self.given]
+
+    def make(self, group_by: str | None) -> list[str]:
+        groups = self.groups
+        if not group_by and "train" not in self.given:
+            # A test speaker's unassigned clips are still meant for training.
+            groups = [None if split else key for key, split in zip(groups, self.given, strict=True)]
+        speakers = len(set(groups) - {None})
+        if group_by:
+            chosen = self._best(groups, f"{group_by} group, ")
+        else:
+            by_speaker = self._attempts(groups, "speaker, ") if speakers >= MIN_SPEAKERS else ()
+            chosen = next(filter(self._is_usable, by_speaker), None) or self._best(None, "")
+        log.info("Made the missing splits, keeping together each %s.", chosen.kept_whole)
+        if left_out := chosen.splits.count(LEFT_OUT):
+            log.info(
+                "Left out %s held-out clips whose sentence is in another split.", f"{left_out:,}"
+            )
+        return chosen.splits
+
+    def _attempts(self, groups: Keys | None, name: str) -> Iterator[_Attempt]:
+        whole = f"{name}recording and sentence" if any(self.sentences) else f"{name}recording"
+        yield _Attempt(self._draw(groups, self.sentences), whole)
+        if any(self.sentences):
+            # A few phrases that everyone says can tie all speakers or recordings into one.
+            yield _Attempt(self._without_copies(self._draw(groups, None)), whole)
+
+    def _best(self, groups: Keys | None, name: str) -> _Attempt:
+        """The first usable attempt. Failing that, sentences are parted if that fills a split."""
+        tried = []
+        for attempt in self._attempts(groups, name):
+            if self._is_usable(attempt):
+                return attempt
+            tried.append(attempt)
+        tried.append(_Attempt(self._draw(groups, None), f"{name}recording"))
+        return max(tried, key=lambda each: self._filled(each.splits))
+
+    def _draw(self, groups: Keys | None, sentences: Keys | None) -> list[str]:
+        ties = [*self.recordings, *filter(None, (groups, sentences))]
+        # Named by its speaker, a group stays put as the speaker gains clips.
+        names = [groups, *self.names] if groups else self.names
+        return complete_splits(self.given, self.labels, ties, names)
+
+    def _without_copies(self, splits: list[str]) -> list[str]:
+        said = defaultdict(set)
+        for sentence, split in zip(self.sentences, splits, strict=True):
+            said[split].add(sentence)
+        earlier = {"train": set(), "dev": said["train"], "test": said["train"] | said["dev"]}
+        return [
+            LEFT_OUT if sentence and split != given and sentence in earlier[split] else split
+            for sentence, split, given in zip(self.sentences, splits, self.given, strict=True)
+        ]
+
+    def _filled(self, splits: list[str]) -> int:
+        """How many of the made splits have enough clips, of enough classes. Any dev beats none."""
+        sizes = Counter(self.labels)
+        filled = 0
+        for name in self.lacking:
+            held = [each for each, x in zip(self.labels, splits, strict=True) if x == name]
+            covered = sum(sizes[label] for label in set(held))
+            filled += len(held) >= MIN_HELD_OUT * len(splits) and covered >= MIN_COVERAGE * len(
+                splits
+            )
+        return filled if "dev" in splits else -1
+
+    def _is_usable(self, attempt: _Attempt) -> bool:
+        return self._filled(attempt.splits) == len(self.lacking)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mintood.runtime.files import write_atomically
+from mintood.runtime.outputs import write_output
 from mintood.runtime.spreadsheet import to_csv
 
 PAPER_COLUMNS = {
@@ -71,11 +71,13 @@ def write_summary(rows: Sequence[Row], folder: Path) -> None:
         ]
         for row in rows
     )
-    write_atomically(folder / "summary.csv", to_csv(header, cells))
+    write_output(folder / "summary.csv", "summaries", to_csv(header, cells))
 
     head, *body = _table(rows, _markdown, "±")
     lines = [head, ["---", *["---:"] * (len(head) - 1)], *body]
-    write_atomically(folder / "summary.md", "".join(f"| {' | '.join(line)} |\n" for line in lines))
+    write_output(
+        folder / "summary.md", "summaries", "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    )
 
     head, *body = _table(rows, _latex, r"$\pm$")
     lines_of_latex = [
@@ -86,7 +88,7 @@ def write_summary(rows: Sequence[Row], folder: Path) -> None:
         r"\hline",
         "\\end{tabular}\n",
     ]
-    write_atomically(folder / "summary.tex", "\n".join(lines_of_latex))
+    write_output(folder / "summary.tex", "summaries", "\n".join(lines_of_latex))
 
 
 def _table(rows: Sequence[Row], escape: Callable[[str], str], plus_minus: str) -> list[list[str]]:

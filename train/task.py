@@ -11,10 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.labels import merge_spellings, normalize_label
+from mintood.runtime.limits import check_classes
 from mintood.store import Store
-from mintood.train.networks.text import EMPTY
 from mintood.train.settings import Settings
-from mintood.train.splits import complete_splits
+from mintood.train.splits import LEFT_OUT, assign_splits
+from mintood.train.ties import Ties
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +36,15 @@ class Task:
     dev: np.ndarray
     test: np.ndarray
     """Rows of the store. Only `test` holds OOD clips."""
+    ties: Ties
 
     @classmethod
     def of(cls, store: Store, settings: Settings) -> "Task":
         modalities = _modalities(store, settings)
-        names = store.column("label")
+        spelling = merge_spellings(label or "" for label in store.column("label"))[0]
+        names = [spelling[label or ""] for label in store.column("label")]
+        classes = sorted({name for name in spelling.values() if name})
+        check_classes(store.path, len(classes))
         labelled = np.array([name is not None for name in names], bool)
         present = presence(store, modalities, settings)
         usable = labelled & present.any(1)
@@ -52,7 +58,6 @@ class Task:
         if left_out := int((labelled & ~usable).sum()):
             log.info("Left out %s clips with no %s.", f"{left_out:,}", " or ".join(modalities))
 
-        classes = sorted(set(names) - {None})
         foreign = _named(settings.ood_label, classes, store, settings.ood_label != ("UNK",))
         foreign |= (
             _named(["UNK"], classes, store, must_exist=False) if settings.ood_label else set()
@@ -65,14 +70,12 @@ class Task:
                 f"{min(clash)}; if it is an intent to learn, rename it and extract again."
             )
         is_foreign = np.array([name in foreign for name in names], bool)
-        splits = np.full(len(store), "", "U5")
-        rows = np.flatnonzero(labelled & ~is_foreign)
-        splits[rows] = _splits(store, rows, settings)
-        splits[is_foreign] = "test"
-        splits[~usable] = ""
+        ties = Ties(store, [None if name in foreign else name for name in names])
+        splits = assign_splits(ties, is_foreign, settings.group_by)
+        splits[~usable] = LEFT_OUT
 
-        sizes = Counter(names[row] for row in np.flatnonzero(splits == "train"))
-        if untaught := sorted({names[row] for row in rows} - set(sizes) - held):
+        sizes = Counter(names[row] or "" for row in np.flatnonzero(splits == "train"))
+        if untaught := sorted(set(classes) - foreign - set(sizes) - held):
             log.warning(
                 "%s have no training clip: in the test they count as unknown.", some(untaught)
             )
@@ -83,7 +86,7 @@ class Task:
                 "least 2 are needed. Check the labels and splits with `mintood-store info`."
             )
         numbers = {name: number for number, name in enumerate(labels)}
-        targets = np.array([numbers.get(name, OOD) for name in names])
+        targets = np.array([numbers.get(name or "", OOD) for name in names])
         train, dev = (
             np.flatnonzero((splits == name) & (targets != OOD)) for name in ("train", "dev")
         )
@@ -97,7 +100,8 @@ class Task:
                 f"No training clip in {store.path} has {' or '.join(unseen)}. Leave it out of "
                 "--modalities."
             )
-        return cls(store, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"))
+        test = np.flatnonzero(splits == "test")
+        return cls(store, modalities, labels, targets, train, dev, test, ties)
 
     def sample(self, rows: np.ndarray, about: int) -> np.ndarray:
         """Evenly spaced clips of every class: all of `rows`, if they are no more than `about`."""
@@ -134,16 +138,9 @@ def presence(store: Store, modalities: Sequence[str], settings: Settings) -> np.
     """(clips, modalities): which of them the network sees in each of the store's clips."""
 
     def has(name: str) -> np.ndarray:
-        if name != "text":
-            return store.steps(name) > 0
-        return (store.steps(name) > EMPTY) | (settings.empty_text == "encoded")
+        return (store.steps(name) > 0) | (name == "text" and settings.empty_text == "encoded")
 
     return np.stack([has(name) for name in modalities], 1)
-
-
-def fold(label: str) -> str:
-    """Labels that differ only in case or spaces are one label."""
-    return " ".join(label.casefold().split())
 
 
 def _modalities(store: Store, settings: Settings) -> tuple[str, ...]:
@@ -157,36 +154,16 @@ def _modalities(store: Store, settings: Settings) -> tuple[str, ...]:
 
 
 def _named(wanted: Sequence[str], classes: list[str], store: Store, must_exist: bool) -> set[str]:
-    found = {fold(name): name for name in classes}
+    found = {normalize_label(name): name for name in classes}
     # A comma parts two labels, unless it is in one.
     wanted = [
-        word for name in wanted for word in ([name] if fold(name) in found else name.split(","))
+        word
+        for name in wanted
+        for word in ([name] if normalize_label(name) in found else name.split(","))
     ]
-    if must_exist and (absent := [name for name in wanted if fold(name) not in found]):
+    if must_exist and (absent := [name for name in wanted if normalize_label(name) not in found]):
         raise MintoodError(f"{store.path} has no label {some(absent)}. It has {some(classes, 30)}.")
-    return {found[fold(name)] for name in wanted if fold(name) in found}
-
-
-def _splits(store: Store, rows: np.ndarray, settings: Settings) -> list[str]:
-    def column(name: str) -> list:
-        return [store.column(name)[row] for row in rows.tolist()]
-
-    clips = zip(column("content"), column("transcript"), strict=True)
-    ties: list[list] = [
-        [content or transcript or "" for content, transcript in clips],
-        column("file"),
-    ]
-    if settings.group_by:
-        key = fold(settings.group_by)
-        cells = [{fold(name): cell for name, cell in each.items()} for each in column("columns")]
-        if not any(key in each for each in cells):
-            others = sorted({name for each in column("columns") for name in each})
-            raise MintoodError(
-                f"{store.path} has no column {settings.group_by!r} to group by. Its other columns "
-                f"are: {some(others, 20) or 'none'}."
-            )
-        ties.insert(0, [fold(each.get(key, "")) or None for each in cells])
-    return complete_splits(column("split"), column("label"), ties)
+    return {found[normalize_label(name)] for name in wanted if normalize_label(name) in found}
 
 
 def _draw_known(sizes: dict[str, int], settings: Settings) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """Transcripts to token ids, and to the states after one layer of a BERT-like encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,11 @@ from mintood.extract.encoders.batching import Pending, in_order, similar_lengths
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send
 from mintood.runtime.pretrained import load_pretrained, loading
+
+MAX_UNKNOWN_SHARE = 0.3
+"""Of a transcript's letters. Past it, different sentences begin to look the same."""
+CHARACTERS_A_TOKEN = 200
+"""More than any token covers, so that a huge transcript can be cut before it is tokenized."""
 
 
 class TextEncoder:
@@ -35,8 +41,36 @@ class TextEncoder:
         self.batch_tokens = 32768 if hardware.is_gpu else 1024
 
     def tokenize(self, transcripts: list[str]) -> list[np.ndarray]:
-        encoded = self.tokenizer(transcripts, truncation=True, max_length=self.most_tokens)
-        return [np.array(ids, np.int32) for ids in encoded["input_ids"]]
+        """Token ids, or none at all for a transcript that has no token of its own."""
+        encoded = self._tokenized(transcripts)["input_ids"]
+        special = self.tokenizer.num_special_tokens_to_add()
+        return [np.array(ids if len(ids) > special else [], np.int32) for ids in encoded]
+
+    def unreadable(self, transcripts: Iterable[str]) -> set[str]:
+        """Those in a script that the tokenizer does not know."""
+        texts = [text for text in transcripts if not text.isascii()]
+        found: set[str] = set()
+        if not self.tokenizer.is_fast:  # the others give no offsets
+            return found
+        for start in range(0, len(texts), self.limit.most):
+            batch = texts[start : start + self.limit.most]
+            encoded = self._tokenized(batch, return_offsets_mapping=True)
+            rows = zip(batch, encoded["input_ids"], encoded["offset_mapping"], strict=True)
+            for text, ids, spans in rows:
+                if self.tokenizer.unk_token_id in ids and self._is_unknown(text, ids, spans):
+                    found.add(text)
+        return found
+
+    def _is_unknown(self, text: str, ids: list[int], spans: list[tuple[int, int]]) -> bool:
+        pieces = zip(ids, (text[start:end] for start, end in spans), strict=True)
+        lost = "".join(piece for id, piece in pieces if id == self.tokenizer.unk_token_id)
+        letters = sum(map(str.isalpha, text[: max(end for _, end in spans)]))
+        foreign = sum(sign.isalpha() and not sign.isascii() for sign in lost)
+        return foreign > MAX_UNKNOWN_SHARE * letters
+
+    def _tokenized(self, transcripts: list[str], **options: bool) -> Any:
+        texts = [text[: self.most_tokens * CHARACTERS_A_TOKEN] for text in transcripts]
+        return self.tokenizer(texts, truncation=True, max_length=self.most_tokens, **options)
 
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:

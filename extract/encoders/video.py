@@ -1,42 +1,24 @@
-"""Frames to one vector each, through Swin or any other image model of timm's."""
+"""Frames to one vector each, through Swin or any other image model."""
 
 import copy
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
 from timm.models.swin_transformer import SwinTransformer
 
 from mintood.extract.decode import Picture
 from mintood.extract.encoders.batching import Pending
+from mintood.extract.encoders.image_models import load_image_model
 from mintood.extract.encoders.swin import rearrange
-from mintood.runtime.errors import MintoodError
-from mintood.runtime.hardware import (
-    BatchLimit,
-    Hardware,
-    Unfilled,
-    fetch,
-    send,
-    staging,
-)
-from mintood.runtime.pretrained import loading
-from mintood.runtime.weights import read_config
+from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send, staging
 from mintood.store.recipe import VideoRecipe
 
 
 class VideoEncoder:
     def __init__(self, folder: Path, recipe: VideoRecipe, hardware: Hardware) -> None:
-        if "architecture" not in read_config(folder):
-            raise MintoodError(
-                f"{recipe.model.name} is not in timm's format. Give --video-model a name that "
-                "starts with timm/, or a folder that timm saved."
-            )
-        with loading(folder), Unfilled():
-            # Asked for num_classes=0, timm would stop checking that every weight is there.
-            self.model = timm.create_model(f"local-dir:{folder}", pretrained=True)
-            self.model.reset_classifier(0)  # type: ignore[operator]
+        self.model, preprocessing = load_image_model(folder, recipe.model.name)
         # bf16 would round a dark or plain picture's few shades together, so its patches are
         # embedded in fp32.
         stem = copy.deepcopy(getattr(self.model, "patch_embed", None))
@@ -47,16 +29,9 @@ class VideoEncoder:
             stem.register_forward_hook(lambda _, __, patches: patches.to(hardware.dtype))
             self.model.patch_embed, self.pixel_dtype = stem, torch.float32
             rearrange(self.model)
-        config = timm.data.resolve_model_data_config(self.model)
-        self.picture = Picture(
-            config["input_size"][-1],
-            min(config["crop_pct"], 1),
-            config["interpolation"],
-            recipe.fps,
-        )
-        mean, deviation = (
-            torch.tensor(config[name]).to(hardware.device) for name in ("mean", "std")
-        )
+        size, crop, interpolation, *statistics = preprocessing
+        self.picture = Picture(size, crop, interpolation, recipe.fps)
+        mean, deviation = (torch.tensor(each).to(hardware.device) for each in statistics)
         self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
         self.hardware = hardware
         self.limit = BatchLimit(hardware.batch(256, 4))

@@ -10,6 +10,7 @@ from pathlib import Path
 from mintood.extract.sources.rows import Row, span_id
 from mintood.extract.sources.walk import CAPTION_SUFFIXES, MEDIA_SUFFIXES, cut_suffix, portable
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.limits import MAX_CELL_CHARACTERS, check_limit
 from mintood.runtime.tables import read_text
 
 _SUBTITLE_SUFFIXES = (".srt", ".vtt")
@@ -60,7 +61,9 @@ class Captions:
         if path is None:
             return None
         if path.suffix.lower() == ".txt":
-            return " ".join(read_text(path)[0].split())
+            text = read_text(path)[0]
+            check_limit(path, len(text), MAX_CELL_CHARACTERS, "characters", "Is it a transcript?")
+            return " ".join(text.split())
         return " ".join(_read_cues(path).values())
 
 

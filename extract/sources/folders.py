@@ -5,11 +5,11 @@ from pathlib import Path
 
 from mintood.extract.sources.captions import Captions
 from mintood.extract.sources.discovery import note_unread
-from mintood.extract.sources.labels import merge_spellings
 from mintood.extract.sources.rows import Listing, Row
 from mintood.extract.sources.splits import split_named
 from mintood.extract.sources.walk import Tree, portable
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.labels import merge_spellings
 
 _CONTAINERS = {"audio", "clip", "data", "file", "media", "raw_data", "recording", "video", "wav"}
 

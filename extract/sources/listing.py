@@ -14,6 +14,7 @@ from mintood.extract.sources.splits import split_mentioned
 from mintood.extract.sources.tabular import list_tables
 from mintood.extract.sources.walk import MEDIA_SUFFIXES, portable, walk
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.limits import check_classes
 from mintood.runtime.tables import TABLE_SUFFIXES, UNREAD_TABLE_SUFFIXES
 
 
@@ -43,7 +44,8 @@ def list_source(
         raise MintoodError(
             f"{source}: rows overlap, and share the cues {some(twice)}. List each recording once."
         )
-    return Listing(rows, list(dict.fromkeys(map(portable, listing.notes))), listing.unlisted)
+    check_classes(source, len({row.label for row in rows} - {None}))
+    return replace(listing, rows=rows, notes=list(dict.fromkeys(map(portable, listing.notes))))
 
 
 def _list(

@@ -1,7 +1,9 @@
 """What a source holds, as far as can be told without opening any media file."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 AUDIO_SUFFIXES = frozenset(
     {".aac", ".ac3", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mp3"}
@@ -41,6 +43,13 @@ class Listing:
     """How the source was understood, a line each."""
     unlisted: list[str] = field(default_factory=list)
     """Media files that no row names."""
+    tables: list[Path] = field(default_factory=list)
+    """Those that were read."""
+
+
+def sentence_id(text: str) -> str:
+    """Names a row that has neither an id nor a file."""
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 def span_id(name: str, start: float | None, end: float | None) -> str:

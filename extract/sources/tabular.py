@@ -1,17 +1,16 @@
 """Sources that have tables: join their rows to the media, and give each an id."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mintood.extract.sources.captions import Captions
 from mintood.extract.sources.corpora import match_corpus
 from mintood.extract.sources.entries import Entry, Sheet, read_sheet
-from mintood.extract.sources.labels import merge_spellings
 from mintood.extract.sources.matching import MediaIndex, match_files
-from mintood.extract.sources.rows import Listing, Row, span_id
+from mintood.extract.sources.rows import Listing, Row, sentence_id, span_id
 from mintood.extract.sources.walk import Tree, walk
 from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.labels import merge_spellings
 
 
 def list_tables(
@@ -69,11 +68,12 @@ def list_tables(
         for name, entry in zip(_give_ids(entries), entries, strict=True)
     ]
     if not need_media or not tree.media:
-        return Listing(rows, notes + merged)
+        return Listing(rows, notes + merged, tables=[*tables])
     if tree.unreadable:
         notes.append(f"folders that cannot be listed: {some(tree.unreadable)}")
     named = {row.file for row in rows}
-    return Listing(rows, notes + merged, [file for file in tree.media if file not in named])
+    unlisted = [file for file in tree.media if file not in named]
+    return Listing(rows, notes + merged, unlisted, [*tables])
 
 
 def _refuse_unread_times(sheets: Sequence[Sheet]) -> None:
@@ -137,7 +137,7 @@ def _give_ids(entries: Sequence[Entry]) -> list[str]:
         elif entry.file:
             name = span_id(entry.file, entry.start, entry.end)
         else:
-            name = hashlib.blake2b((entry.transcript or "").encode(), digest_size=8).hexdigest()
+            name = sentence_id(entry.transcript or "")
             count = repeats[name] = repeats.get(name, 0) + 1
             name = name if count == 1 else f"{name}-{count}"
         owner = owners.setdefault(name, entry)

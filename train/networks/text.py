@@ -84,13 +84,13 @@ class TextNetwork(nn.Module):
 
     def embed(self, text: Sequences) -> Sequences:
         if self.embeddings is None:
-            return text.with_values(text.values.float()).only(text.lengths > EMPTY)
-        ids, lengths = text.values[..., 0].long(), text.lengths * (text.lengths > EMPTY)
+            return text.with_values(text.values.float())
+        ids, lengths = text.values[..., 0].long(), text.lengths
         if self.encodes_empty:
             ids = nn.functional.pad(ids, (0, max(EMPTY - ids.shape[1], 0)))
             for at, token in enumerate((self.shape.cls, self.shape.sep)):
                 ids[:, at] = torch.where(text.present, ids[:, at], token)
-            lengths = np.maximum(lengths, EMPTY)
+            lengths = np.where(lengths > 0, lengths, EMPTY)
         states = Sequences(self.embeddings(ids), lengths)
         return self._run(states, range(self.start)) if self.start else states
 

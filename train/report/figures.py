@@ -16,6 +16,7 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import precision_recall_curve, roc_curve
 from sklearn.preprocessing import normalize
 
+from mintood.runtime.terminal import printable
 from mintood.train.task import OOD
 
 KNOWN, UNKNOWN, INK = "#2563a8", "#d1611b", "#1d2733"
@@ -177,5 +178,5 @@ def ranking(names: Sequence[str], runs: Sequence[Sequence[float]], title: str) -
 
 def _short(text: str) -> str:
     """XML has no way to write control characters."""
-    text = "".join(character if character.isprintable() else " " for character in text)
+    text = printable(text)
     return text if len(text) <= 28 else f"{text[:27]}…"

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from sklearn.metrics import precision_recall_fscore_support
 
 from mintood.runtime.files import write_atomically
+from mintood.runtime.outputs import write_output
+from mintood.runtime.terminal import printable
+from mintood.train.copies import describe_copies
 from mintood.train.decisions import Tested, mean_weights
 from mintood.train.model import Model
 from mintood.train.report import figures
@@ -20,6 +23,7 @@ from mintood.train.task import OOD, UNKNOWN
 from mintood.train.thresholds.tally import GRID
 
 MISTAKES_SHOWN = 10
+MOST_FRONTS = 200
 MOST_CLASSES_IN_THE_MATRIX = 80
 FEWEST_CLIPS_TO_MAP = 5
 
@@ -52,7 +56,9 @@ def write_run_report(
             "mistakes": _mistakes(tested),
         }
     page["fronts"] = _fronts(model)
-    _write(folder, "run", config=config, metrics=metrics, plots=plots, **page)
+    page["copies"] = describe_copies(metrics)
+    html = _render("run", config=config, metrics=metrics, plots=plots, **page)
+    write_atomically(folder / "report.html", html)
 
 
 def write_comparison_report(
@@ -61,6 +67,7 @@ def write_comparison_report(
     rows: Sequence[Row],
     runs: Mapping[str, Mapping[str, Any]],
     unfinished: int,
+    notices: Sequence[str],
 ) -> None:
     """`runs` has, for each variant, the test metrics of each of its subfolders."""
     columns = measured(PAPER_COLUMNS, rows)
@@ -79,8 +86,7 @@ def write_comparison_report(
         )
         for name in columns
     }
-    _write(
-        folder,
+    html = _render(
         "comparison",
         store=store,
         rows=rows,
@@ -89,10 +95,12 @@ def write_comparison_report(
         best=best,
         plots=plots,
         unfinished=unfinished,
+        notices=notices,
     )
+    write_output(folder / "report.html", "summaries", html)
 
 
-def _write(folder: Path, template: str, **facts: Any) -> None:
+def _render(template: str, **facts: Any) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -100,9 +108,7 @@ def _write(folder: Path, template: str, **facts: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    write_atomically(
-        folder / "report.html", environment.get_template(f"{template}.jinja").render(facts)
-    )
+    return printable(environment.get_template(f"{template}.jinja").render(facts))
 
 
 def _test_plots(
@@ -122,7 +128,7 @@ def _test_plots(
         plots["precision"] = figures.precision_recall(known, scores)
     plots["coverage"] = figures.coverage(verdicts.ranking, verdicts.intents != truth, rules)
     if len(truth) >= FEWEST_CLIPS_TO_MAP:
-        plots["map"] = figures.feature_map(tested.outputs.features, truth, labels)
+        plots["map"] = figures.feature_map(tested.features, truth, labels)
     return plots
 
 
@@ -133,7 +139,7 @@ def _fronts(model: Model) -> list[dict[str, Any]]:
     fitted = {name: calibration.class_thresholds(replace(rule, threshold=name)) for name in names}
     chosen = fitted[rule.threshold if rule.threshold in ("nt", "nsga2") else "pareto"]
     evidence, fronts = calibration.evidence[rule.threshold_split], []
-    for number, owner in enumerate(evidence.owners(len(model.labels))):
+    for number, owner in enumerate(evidence.owners(len(model.labels))[:MOST_FRONTS]):
         tally = evidence.tally(owner)
         front = tally.front(rule.threshold_cap)
         lines = GRID[rule.threshold_cap >= GRID], front[:: len(front) // 40 + 1], chosen[[number]]
@@ -174,16 +180,15 @@ def _by_class(tested: Tested, labels: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def _confusion(tested: Tested, labels: Sequence[str]) -> dict[str, Any]:
-    numbers = [*range(len(labels)), OOD]
-    counts = confusion_matrix(tested.truth, tested.verdicts.decisions, labels=numbers)
-    errors = counts - np.diag(counts.diagonal())
-    most_confused = np.argsort(-(errors.sum(0) + errors.sum(1)), kind="stable")
-    shown = np.sort(most_confused[:MOST_CLASSES_IN_THE_MATRIX])
-    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    size = len(labels) + 1  # unknown is the last
+    truth, decided = tested.truth % size, tested.verdicts.decisions % size
+    errors = np.bincount(np.append(truth, decided)[np.tile(truth != decided, 2)], minlength=size)
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES_IN_THE_MATRIX])
+    counts = [np.bincount(decided[truth == number], minlength=size) for number in shown]
     return {
         "names": [[*labels, UNKNOWN][at] for at in shown],
-        "rows": [list(zip(counts[at, shown], shares[at, shown], strict=True)) for at in shown],
-        "whole": len(shown) == len(numbers),
+        "rows": [[(count, count / max(row.sum(), 1)) for count in row[shown]] for row in counts],
+        "whole": len(shown) == size,
     }
 
 

@@ -1,0 +1,58 @@
+"""When two labels, or two sentences, are the same."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache
+
+from mintood.runtime.errors import some
+
+_WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
+# A hyphen joins two words. Anywhere else it is a sign, as in `-1`, `score -1` and `A-`.
+_SEPARATOR = re.compile(r"(?:[\s_]|(?<=[^\s_-])-(?=[^\s_-])|(?<=\s)-(?=\s+\S))+")
+
+
+def normalize_label(label: str) -> str:
+    """What all spellings of a label share: `Ask_Help` is `ask help`, and `1.0` is `1`."""
+    text = "".join(sign for sign in _casefolded(label) if unicodedata.category(sign) != "Cf")
+    text = text.replace("\N{MINUS SIGN}", "-").strip()
+    if number := _WHOLE_NUMBER.fullmatch(text):
+        return number[1]
+    # Between digits a separator counts: `1_12` is not `11_2`.
+    return re.sub(r"(?<!\d) | (?!\d)", "", _SEPARATOR.sub(" ", text)) or text
+
+
+def normalize_sentence(text: str) -> str:
+    """What copies of a sentence share when they differ in case, spacing or punctuation."""
+    return _casefolded(text).translate(_WORDS_ONLY) or text.strip()
+
+
+def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str | None], list[str]]:
+    """Each label's commonest spelling (None for an empty one), and notes on those merged."""
+    counts, key = Counter(labels), cache(normalize_label)
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, count in counts.items():
+        groups[key(label)][unicodedata.normalize("NFC", " ".join(label.split()))] += count
+    kept, notes = {}, []
+    for name, group in sorted(groups.items()):
+        kept[name], *others = sorted(group, key=lambda label: (-group[label], label))
+        if others:
+            notes.append(f"the label {kept[name]} is also spelt {some(others)}")
+    return {label: kept[key(label)] if key(label) else None for label in counts}, notes
+
+
+def _casefolded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+class _WordsOnly(dict[int, int | None]):
+    """A table for `str.translate` that drops punctuation, spaces and control characters."""
+
+    def __missing__(self, code: int) -> int | None:
+        is_dropped = unicodedata.category(chr(code)).startswith(("P", "Z", "Cc", "Cf"))
+        self[code] = None if is_dropped else code
+        return self[code]
+
+
+_WORDS_ONLY = _WordsOnly()

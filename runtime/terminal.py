@@ -1,0 +1,17 @@
+"""Showing users' text, which must not act on a terminal."""
+
+import re
+
+import click
+
+# Control characters but tab and newline, and the marks that reorder the rest of a line.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out as JSON spells them, so JSON stays exact."""
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def echo(text: str, *, err: bool = False, nl: bool = True) -> None:
+    click.echo(printable(text), err=err, nl=nl)

@@ -1,0 +1,222 @@
+"""A store follows each of its sources, and one never touches another's clips."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from synthetic import WORDS, clip, command, table
+
+from mintood.extract import Options, extract, job
+from mintood.runtime.errors import MintoodError
+from mintood.store import Store
+from mintood.store import index as index_module
+from mintood.store.upkeep import drop_source
+
+SENTENCES = [f"{first} {second}" for first in WORDS[:4] for second in WORDS[4:]]
+
+
+def rows(start, end, ids=False):
+    return [
+        ({"id": f"n{n}"} if ids else {}) | {"text": SENTENCES[n], "label": "ab"[n % 2]}
+        for n in range(start, end)
+    ]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.h5"
+
+
+@pytest.fixture
+def update(tmp_path, out, tiny):
+    """Writes a table if rows are given, extracts it, and returns the store's words and labels."""
+
+    def run(name, rows=None, **options):
+        if rows:
+            table(tmp_path / name, rows)
+        extract(tmp_path / name, out, Options(**tiny | options))
+        return [(each.transcript, each.label) for each in Store(out)]
+
+    return run
+
+
+def pairs(*tables):
+    return [(row["text"], row["label"]) for rows in tables for row in rows]
+
+
+@pytest.mark.parametrize("ids", [False, True])
+@pytest.mark.parametrize("size", [3, 12])
+def test_the_store_has_exactly_the_tables_rows(update, ids, size):
+    first = rows(0, size, ids)
+    update("a.csv", first)
+    edited = [first[1] | {"text": "white white", "label": "c"}, *first[2:]]
+    assert update("a.csv", edited) == pairs(edited)
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_another_sources_clips_and_failures_stay(update, out, prune):
+    other = [*rows(0, 6), {"text": "", "label": "a"}]
+    update("day1/metadata.csv", other, max_failed=1)
+    update("day2/metadata.csv", rows(6, 12))
+    assert update("day2/metadata.csv", rows(6, 10), prune=prune) == pairs(rows(0, 10))
+    assert len(Store(out).failed) == 1
+    before = out.read_bytes()
+    update("day1/metadata.csv", max_failed=1)
+    assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize("prune", [False, True])
+@pytest.mark.parametrize("is_mounted", [True, False])
+def test_two_sources_with_the_same_ids_are_refused(update, tmp_path, prune, is_mounted):
+    first = rows(0, 6, ids=True)
+    update("day1/metadata.csv", first)
+    if not is_mounted:
+        shutil.rmtree(tmp_path / "day1")
+    second = [row | {"text": text} for row, text in zip(first, SENTENCES[6:], strict=False)]
+    with pytest.raises(MintoodError, match="n0, n1.* from another source, .*day1"):
+        update("day2/metadata.csv", second, prune=prune)
+    assert [each.transcript for each in Store(tmp_path / "out.h5")] == SENTENCES[:6]
+
+
+@pytest.mark.parametrize("new", [rows(0, 2, True), rows(10, 20, True)], ids=["cut", "replaced"])
+def test_a_source_that_has_mostly_vanished_needs_prune(update, out, new):
+    update("a.csv", rows(0, 10, True))
+    before = out.read_bytes()
+    with pytest.raises(MintoodError, match="no longer has .* of its 10 clips.*--prune"):
+        update("a.csv", new)
+    assert out.read_bytes() == before
+    assert update("a.csv", prune=True) == pairs(new)
+
+
+def test_a_row_in_two_sources_stays_while_either_lists_it(update):
+    update("a.csv", rows(0, 6))
+    assert update("b.csv", rows(5, 11)) == pairs(rows(0, 11))
+    assert update("a.csv", rows(0, 5)) == pairs(rows(0, 11))
+    assert update("b.csv", rows(6, 11)) == pairs(rows(0, 5), rows(6, 11))
+
+
+def test_a_sentence_that_two_sources_label_differently_is_kept_twice(update):
+    update("a.csv", rows(0, 6))
+    second = [rows(5, 6)[0] | {"label": "c"}, *rows(6, 11)]
+    for name in ("b.csv", "b.csv", "a.csv"):
+        assert update(name, second * (name == "b.csv")) == pairs(rows(0, 6), second)
+
+
+def test_a_source_is_followed_when_it_moves_or_is_named_by_its_folder(update, tmp_path, out):
+    update("first/metadata.csv", rows(0, 8))
+    (tmp_path / "first").rename(tmp_path / "second")
+    assert update("second/metadata.csv", rows(1, 8)) == pairs(rows(1, 8))
+    table(tmp_path / "second/metadata.csv", rows(2, 8))
+    assert update("second") == pairs(rows(2, 8))
+    assert update("second/metadata.csv", rows(3, 8)) == pairs(rows(3, 8))
+    assert len(Store(out).index.sources) == 1
+
+
+def test_a_copy_that_lacks_rows_must_say_that_it_replaces_the_original(update):
+    update("a.csv", rows(0, 8))
+    with pytest.raises(MintoodError, match="lists most of the clips of .*a.csv.*--prune"):
+        update("a-corrected.csv", rows(1, 8))
+    assert update("a-corrected.csv", prune=True) == pairs(rows(1, 8))
+
+
+def test_a_folder_takes_over_from_its_tables(update, tmp_path):
+    update("data/train.csv", rows(0, 4))
+    table(tmp_path / "data/train.csv", rows(1, 4))
+    table(tmp_path / "data/test.csv", rows(4, 12))
+    assert update("data") == pairs(rows(1, 12))
+    with pytest.raises(MintoodError, match="is a part of .*data"):
+        update("data/test.csv")
+
+
+def test_dropping_a_source(update, tmp_path, out):
+    update("a.csv", rows(0, 6))
+    update("b.csv", rows(5, 11))
+    (tmp_path / "a.csv").unlink()
+    assert f"source: 6 clips; {tmp_path}/a.csv" in command("store", "info", out).stdout
+    assert command("store", "drop", out, tmp_path / "a.csv").stdout.startswith("5 clips left")
+    assert [each.transcript for each in Store(out) if len(each.text)] == SENTENCES[5:11]
+    with pytest.raises(MintoodError, match="is not a source.*b.csv"):
+        drop_source(out, tmp_path / "a.csv")
+    with pytest.raises(MintoodError, match="no other clips"):
+        drop_source(out, tmp_path / "b.csv")
+
+
+def test_a_new_recipe_waits_for_every_source(update, out):
+    update("a.csv", rows(0, 4))
+    update("b.csv", rows(4, 8))
+    with pytest.raises(MintoodError, match="would lack their text.*each of the store's sources"):
+        update("a.csv", text_layer=2, prune=True)
+    assert Store(out).recipe.text.layer == 1
+    assert update("b.csv", text_layer=2) == pairs(rows(0, 8))
+    assert (Store(out).recipe.text.layer, Store(out).steps("text").min()) == (2, 4)
+
+
+def test_a_job_that_publishes_meanwhile_is_not_lost_where_there_are_no_locks(update, monkeypatch):
+    update("a.csv", rows(0, 4))
+    merge = job.next_index
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(job, "next_index", merge)
+        index = merge(*arguments)
+        update("b.csv", rows(4, 8))
+        return index
+
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr(job.time, "time_ns", iter(range(10**6, 0, -1)).__next__)  # it began first
+    monkeypatch.setattr(job, "next_index", overtaken)
+    assert update("c.csv", rows(8, 12)) == pairs(rows(0, 12))
+
+
+@pytest.fixture
+def voices(tmp_path):
+    for n in range(4):
+        path = clip(tmp_path / f"voices/{'ab'[n % 2]}/{n}.wav", 0.3, 300 + 50 * n, video=None)
+        path.with_suffix(".txt").write_text(SENTENCES[n])
+    return tmp_path / "voices"
+
+
+def test_deleted_words_and_files_go(update, voices, out):
+    update("voices")
+    (voices / "a/0.txt").unlink()
+    (voices / "b/1.wav").unlink()
+    assert update("voices") == [(None, "a"), (SENTENCES[2], "a"), (SENTENCES[3], "b")]
+    assert Store(out)["a/0.wav"].text is None
+
+
+def test_a_row_that_loses_its_file_loses_its_media(update, voices, out):
+    listed = [{"id": n, "file": f"a/{n}.wav", "text": "go", "label": "a"} for n in (0, 2)]
+    update("voices/list.csv", listed)
+    update("voices/list.csv", [listed[0] | {"file": ""}, listed[1]])
+    assert [each.audio is None for each in Store(out)] == [True, False]
+
+
+def test_the_cuts_of_a_recording_that_is_away_stay_under_its_new_label(update, voices):
+    listed = [{"file": f"a/{n}.wav", "label": "a"} for n in (0, 2)]
+    for n in (0, 2):
+        (voices / f"a/{n}.srt").write_text("1\n00:00:00,000 --> 00:00:00,200\ngo\n")
+    update("voices/list.csv", listed, segment="subtitles")
+    (voices / "a/0.wav").unlink()
+    listed[0]["label"] = "c"
+    assert update("voices/list.csv", listed, max_failed=1) == [("go", "c"), ("go", "a")]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_clips_of_a_released_format_leave_only_with_prune(tmp_path, version, caplog):
+    """These formats do not say which source a clip came from."""
+    shutil.copytree(Path(__file__).parent / f"released/{version}", tmp_path, dirs_exist_ok=True)
+    out = tmp_path / "store.h5"
+    old = Store(out)
+    listed = [{"id": each.id, "text": each.transcript, "label": "new"} for each in old][:10]
+    source = tmp_path / old.index.sources[0].name / "metadata.csv"
+
+    def update(rows, **options):
+        table(source, rows)
+        extract(source.parent, out, Options(**options))
+        return Store(out)
+
+    assert [each.label == "new" for each in update(listed)] == [True] * 10 + [False] * 2
+    assert "no record of their source (2)" in caplog.text
+    assert len(update(listed[1:])) == 11
+    store = update(listed[1:], prune=True)
+    assert (len(store), store.index.version) == (9, index_module.VERSION)
+    assert all((each.video == old[each.id].video).all() for each in store)

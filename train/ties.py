@@ -1,0 +1,100 @@
+"""What ties clips together, so that they belong in one split: recording, sentence and speaker."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.labels import normalize_label, normalize_sentence
+from mintood.store import Store
+
+Keys = Sequence[str | None]
+"""One for each clip. Clips that share a key are tied, and None ties nothing."""
+
+SPEAKER_COLUMNS = [
+    name + suffix
+    for name in ("speaker", "spk", "actor", "talker", "participant", "caller", "person", "voice")
+    for suffix in ("", "id", "name")
+] + ["subjectid", "clientid", "userid"]
+"""As `normalize_label` spells them. Common Voice's is `client_id`."""
+
+
+class Ties:
+    """The keys of a store's clips. `labels` has None for a clip that is not to be learnt."""
+
+    def __init__(self, store: Store, labels: Sequence[str | None]) -> None:
+        self.store, self.labels = store, labels
+
+    @property
+    def recordings(self) -> list[Keys]:
+        """By content and by name. Sources may share a name, which only ties a little more."""
+        return [self.store.column("content"), self.store.column("file")]
+
+    @cached_property
+    def sentences(self) -> Keys:
+        """None throughout if the words say nothing of the labels, as when actors share a script."""
+        texts = self.store.column("transcript")
+        sentences = [normalize_sentence(text) if text else None for text in texts]
+        learnt = self._learnt(sentences)
+        sizes = Counter(label for _, label in learnt)
+        chance = max(sizes.values(), default=0) / max(len(learnt), 1)
+        labels_of: dict[str, list[int]] = defaultdict(list)
+        for (sentence, _), count in Counter(learnt).items():
+            labels_of[sentence].append(count)
+        neutral = sum(
+            sum(counts)
+            for counts in labels_of.values()
+            if len(counts) > 1 and max(counts) / sum(counts) <= max(chance + 0.2, 0.5)
+        )
+        return [None] * len(texts) if 2 * neutral > len(learnt) else sentences
+
+    @cached_property
+    def sentences_to_keep_whole(self) -> Keys:
+        """Not that of a class with one phrase, which has nothing else to be tested on."""
+        phrases = Counter(label for _, label in set(self._learnt(self.sentences)))
+        pairs = zip(self.sentences, self.labels, strict=True)
+        return [sentence if phrases[label or ""] > 1 else None for sentence, label in pairs]
+
+    @cached_property
+    def names(self) -> list[Keys]:
+        """What a clip's place in the draw is hashed from: the first that its group has.
+
+        Given words come first, so that adding media to a store of text moves nothing.
+        """
+        ids, contents, texts, transcribed = map(
+            self.store.column, ("id", "content", "transcript", "transcribed")
+        )
+        given = [bool(text) and not made for text, made in zip(texts, transcribed, strict=True)]
+        sentences = zip(self.sentences_to_keep_whole, given, strict=True)
+        clips = zip(ids, contents, given, strict=True)
+        return [
+            [sentence if is_given else None for sentence, is_given in sentences],
+            [id if is_given else content or id for id, content, is_given in clips],
+        ]
+
+    def groups(self, column: str | None) -> Keys:
+        """Each clip's cell in `column`, which must exist; by default its speaker, if it has one."""
+        key = cache(normalize_label)
+        clips = self.store.column("columns")
+        headings = sorted({heading for cells in clips for heading in cells})
+        wanted = [key(column)] if column else []
+        if not column or (wanted == ["speaker"] and "speaker" not in map(key, headings)):
+            wanted = SPEAKER_COLUMNS
+        found = [heading for name in wanted for heading in headings if key(heading) == name]
+        if column and not found:
+            raise MintoodError(
+                f"{self.store.path} has no column {column!r} to group by. Its other columns are: "
+                f"{some(headings, 20) or 'none'}."
+            )
+
+        def cell(cells: Mapping[str, str]) -> str | None:
+            return next((key(cells[heading]) for heading in found if cells.get(heading)), None)
+
+        return [cell(cells) for cells in clips] if found else [None] * len(clips)
+
+    def _learnt(self, sentences: Keys) -> list[tuple[str, str]]:
+        """Each sentence with its label, but for the given test rows, which choose nothing."""
+        rows = zip(sentences, self.labels, self.store.column("split"), strict=True)
+        return [
+            (words, label) for words, label, split in rows if words and label and split != "test"
+        ]
