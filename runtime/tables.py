@@ -28,6 +28,7 @@ _UNICODE = ["utf_8", "utf_16", "utf_32"]
 _ENCODINGS = [*_UNICODE, "cp1252", "cp1250", "gb18030", "cp932", "cp949", "cp1251"]
 _DELIMITERS = "\t,;|"
 _HEADER_WITHIN_ROWS = 30
+_LONGEST_HEADING = 1000
 _DIVIDE = "Divide it into several files, and extract each into the same store."
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
@@ -127,7 +128,7 @@ def _find_header(
     """How much the likeliest row looks like a header, and its line."""
     best, best_line = (0, 0), 0
     for line, cells in islice((r for r in records if any(r[1])), _HEADER_WITHIN_ROWS):
-        known = len({cell for cell in cells if is_heading(cell)})
+        known = len({cell for cell in cells if len(cell) < _LONGEST_HEADING and is_heading(cell)})
         likeness = (known, sum(map(bool, cells)))
         if not best_line or known > best[0] or (known and best[1] == 1 and likeness > best):
             best, best_line = likeness, line
@@ -149,22 +150,30 @@ def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) ->
     lines[:skipped] = [""] * skipped
     check_limit(path, text.count(delimiter), limits.MAX_CELLS, "cells", _DIVIDE)
 
-    bare = []
-    if '"' in text:
-        bare = [r for r in _split(lines, delimiter, quoting=csv.QUOTE_NONE) if any(r[1])]
-    bare_fits = len({len(cells) for _, cells in bare}) == 1
+    bare = _unquoted(lines, delimiter) if '"' in text else []
     try:
         quoted = [record for record in _split(lines, delimiter, strict=True) if any(record[1])]
     except csv.Error as error:
-        if bare_fits and not bare[0][1][0].startswith('"'):
+        if bare and not bare[0][1][0].startswith('"'):
             return bare
         raise MintoodError(
             f"{path}, {error}: a quotation mark is not closed, or text follows it. Put the whole"
             ' cell in quotation marks and double those inside it ("").'
         ) from error
-    if bare_fits and _quotes_are_text(bare, quoted, path.suffix.lower() == ".tsv"):
+    if bare and _quotes_are_text(bare, quoted, path.suffix.lower() == ".tsv"):
         return bare
     return quoted
+
+
+def _unquoted(lines: Sequence[str], delimiter: str) -> list[Record]:
+    """The rows with quotation marks taken as text, or none if they then differ in width."""
+    records: list[Record] = []
+    for record in _split(lines, delimiter, quoting=csv.QUOTE_NONE):
+        if any(record[1]):
+            if records and len(record[1]) != len(records[0][1]):
+                return []
+            records.append(record)
+    return records
 
 
 def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[Record]:

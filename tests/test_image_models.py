@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from synthetic import clip, cosine, ffmpeg
 
 from mintood.extract import Encoders, Options, extract
-from mintood.extract.decode import Request, decode
+from mintood.extract.decode import Picture, Request, decode
 from mintood.extract.encoders import swin
 from mintood.extract.options import choose_recipe
 from mintood.runtime.errors import MintoodError
@@ -67,7 +67,8 @@ def encoder(folder):
 @pytest.fixture(scope="module")
 def picture(tmp_path_factory):
     folder = tmp_path_factory.mktemp("picture")
-    video = clip(folder / "a.mp4", 0.1, video="testsrc2=size=640x360,gblur=sigma=12", audio=False)
+    grey = "testsrc2=size=640x360,gblur=sigma=12,hue=s=0"  # ffmpeg scales colour at half the size
+    video = clip(folder / "a.mp4", 0.1, video=grey, audio=False)
     ffmpeg("-i", video, "-frames:v", 1, folder / "a.png")
     return video, Image.open(folder / "a.png")
 
@@ -93,7 +94,7 @@ def test_each_has_its_own_preprocessing_and_pooling(name, picture, tmp_path):
     request = Request(str(picture[0]), picture=ours.picture)
     (pixels,) = next(decode(request, Options(), Event())).pixels
     theirs = processor(picture[1], do_rescale=False, do_normalize=False, return_tensors="np")
-    assert np.abs(pixels - theirs["pixel_values"][0].transpose(1, 2, 0).astype(float)).mean() < 5
+    assert np.abs(pixels - theirs["pixel_values"][0].transpose(1, 2, 0).astype(float)).mean() < 2.5
 
 
 @pytest.mark.parametrize("name", ["swin", "vit"])
@@ -110,10 +111,12 @@ def test_the_default_swin_with_its_real_weights(picture, tmp_path):
     extract(picture[0], tmp_path / "a.h5", Options(modalities=["video"]))
     store = Store(tmp_path / "a.h5")
     folder = store.recipe.video.model.folder("")
-    inputs = hf.AutoImageProcessor.from_pretrained(folder)(picture[1], return_tensors="pt")
+    request = Request(str(picture[0]), picture=Picture(224, None, "bicubic", None))
+    (frame,) = next(decode(request, Options(), Event())).pixels
+    inputs = hf.AutoImageProcessor.from_pretrained(folder)(frame, return_tensors="pt")
     with torch.no_grad():
         expected = hf.AutoModel.from_pretrained(folder)(**inputs).pooler_output.numpy()
-    assert cosine(store["a.mp4"].video, expected) > 0.98  # ffmpeg and Pillow resize differently
+    assert cosine(store["a.mp4"].video, expected) > 0.999
 
 
 @pytest.mark.parametrize("preset", [None, "default", "paper", "best"])

@@ -236,4 +236,4 @@ def test_test_clips_with_only_a_modality_that_is_left_out_stay_in_the_test(tmp_p
     predicted = Predictor.load(result.folder).predict(store, threshold="adb")
     for n in mute:
         assert tested[f"clip{n}"]["decision"] == predicted[n].decision == "unknown"
-    assert result.metrics["test"]["known_accepted"] <= 100 * 20 / 24
+    assert result.metrics["test"]["known_accepted"] < 84  # 20 of 24 at the most

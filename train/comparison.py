@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mintood.runtime.errors import MintoodError, UsageError, some
-from mintood.runtime.files import is_occupied, lock_folder, write_atomically
+from mintood.runtime.files import is_occupied, lock_folder, real_path, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.runtime.limits import check_nesting, read_document, read_json, too_deep
 from mintood.store import Store
@@ -151,7 +151,7 @@ def _claim(folder: Path, digests: dict[str, str]) -> bool:
 def _held_runs(folder: Path) -> dict[str, str]:
     """The digest of each of a comparison's runs, by subfolder."""
     try:
-        return dict(read_json(folder / MARKER))
+        return dict(read_json(real_path(folder) / MARKER))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (TypeError, ValueError):  # the marker is damaged, and the runs can say
