@@ -67,7 +67,7 @@ def encoder(folder):
 @pytest.fixture(scope="module")
 def picture(tmp_path_factory):
     folder = tmp_path_factory.mktemp("picture")
-    grey = "testsrc2=size=640x360,gblur=sigma=12,hue=s=0"  # ffmpeg scales colour at half the size
+    grey = "testsrc2=size=640x360:rate=10,gblur=sigma=12,hue=s=0"  # ffmpeg scales colour at half the size
     video = clip(folder / "a.mp4", 0.1, video=grey, audio=False)
     ffmpeg("-i", video, "-frames:v", 1, folder / "a.png")
     return video, Image.open(folder / "a.png")
