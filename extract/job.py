@@ -13,11 +13,11 @@ from mintood.extract.options import Options, choose_recipe, pin_models
 from mintood.extract.parts import Receipts, split_rows, void_receipts
 from mintood.extract.plan import Plan, make_plan
 from mintood.extract.share import Outcome, Share, to_record
-from mintood.extract.update import next_index
+from mintood.extract.update import is_untouched, next_index
 from mintood.extract.workers import do_share
 from mintood.runtime.errors import MintoodError, some
 from mintood.runtime.files import real_path
-from mintood.store.index import Index, read_stamp
+from mintood.store.index import Index, Stamp, read_stamp
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.recipe import MODEL_OPTIONS
 from mintood.store.shards import Shards, shard_folder
@@ -83,9 +83,9 @@ def extract(
         clips, total = 0, len(outcome.records) + len(outcome.failures)
         is_away = _too_many(outcome.failures, total, options)
         if outcome.records and not (is_away and seen and 2 * len(outcome.failures) > total):
-            index = _merged(plan, outcome, out, shards, options.prune, is_away)
+            index, seen = _merged(plan, outcome, out, shards, options.prune, is_away, seen)
             if publish(out, index, listed_ns, seen):
-                void_receipts(out, but=receipts.job if receipts else None)
+                void_receipts(out, plan.rows, but=receipts.job if receipts else None)
             if receipts:
                 receipts.published.touch()
             clips = len(index.table["id"])
@@ -94,15 +94,21 @@ def extract(
 
 
 def _merged(
-    plan: Plan, outcome: Outcome, out: Path, shards: Shards, prune: bool, is_away: bool
-) -> Index:
-    """Where the mount has no locks, another source's job may publish while this is worked out."""
+    plan: Plan,
+    outcome: Outcome,
+    out: Path,
+    shards: Shards,
+    prune: bool,
+    is_away: bool,
+    seen: Stamp | None,
+) -> tuple[Index, Stamp | None]:
+    """The next index, and the one that it may replace whichever job listed its source first."""
     while True:
         base = read_stamp(out)
         old = Index.read(out) if base else None
         index = next_index(plan, outcome, old, shards, out, prune, is_away)
-        if read_stamp(out) == base:
-            return index
+        if read_stamp(out) == base:  # where the mount has no locks, it may have changed again
+            return index, base if old and base != seen and is_untouched(plan, old, out) else seen
         shards = Shards(out)
 
 

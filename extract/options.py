@@ -94,11 +94,10 @@ class Options:
 
 def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
     """The store's own recipe, or else the default one, changed by the options that were given."""
-    recipe = existing or PRESETS["default"]
+    # Each source remembers its own `segment`.
+    recipe = replace(existing, segment=None) if existing else PRESETS["default"]
     if options.given_recipe:
-        recipe = replace(
-            options.given_recipe, segment=options.given_recipe.segment or recipe.segment
-        )
+        recipe = options.given_recipe
     elif options.preset == "best":  # a store's other features may have taken days
         recipe = replace(recipe, sentence=PRESETS["best"].sentence)
     elif isinstance(options.preset, str):

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import count
 from math import inf
 from pathlib import Path
 
 from mintood.extract.sources import sentence_id
 from mintood.runtime.errors import MintoodError, some
-from mintood.runtime.labels import normalize_sentence
+from mintood.runtime.labels import normalize_label, normalize_sentence
 from mintood.store.index import Record
 from mintood.store.sources import Source
 
@@ -58,15 +59,16 @@ def earlier_versions(
     unplaced = [each for each in known if not each.paths and (prune or each.name == source.name)]
     if found := [each for each in known if _contains(source, each, store)]:
         return found + unplaced
+    listed = {record.id: record for record in records}
     for other in known:
-        missing = missing_clips([before[id] for id in other.ids], records)
-        shared = len(other.ids) - len(missing)
-        if 2 * shared <= len(other.ids):
+        clips = [before[id] for id in other.ids]
+        shared = _count([old for old in clips if _is_same_row(old, listed.get(old.id))])
+        if 2 * shared <= _count(clips):
             continue
-        if any(map(Path.exists, other.locations(store))):  # a copy, unless it is much the larger
-            if 2 * shared <= len(records):
+        if other.exists(store):  # a copy, unless it is much the larger
+            if 2 * shared <= _count(records):
                 continue
-            if missing and not prune:
+            if not prune and (missing := missing_clips(clips, records)):
                 raise MintoodError(
                     f"{source} lists most of the clips of {other}, but not "
                     f"{some([clip.id for clip in missing])}. If it takes that source's place, "
@@ -74,6 +76,25 @@ def earlier_versions(
                 )
         found.append(other)
     return found + unplaced
+
+
+def _count(clips: Sequence[Record]) -> int:
+    """A phrase that fills every day's log counts once."""
+    return len({clip.id if clip.content else clip.transcript for clip in clips})
+
+
+def _is_same_row(old: Record, new: Record | None) -> bool:
+    """Words alone are too little to go by: many people may read one script."""
+    if new is None or not is_same_clip(old, new):
+        return False
+    return bool(old.content and new.content) or (_label(old), old.columns) == (
+        _label(new),
+        new.columns,
+    )
+
+
+def _label(record: Record) -> str:
+    return normalize_label(record.label or "")
 
 
 def _contains(source: Source, other: Source, store: Path) -> bool:
@@ -100,34 +121,32 @@ def claim_ids(
     """The records, under ids that take nothing from `others`. `own` are the source's so far.
 
     A row that another source lists alike is one clip. Otherwise a sentence that is named by its
-    words counts as a repeat, and any other id is refused.
+    words counts as a repeat, a row that the two have shared parts from the other's as `ID~2`, and
+    any other id is refused.
     """
     owners = {id: other for other in others for id in other.ids}
     taken, claimed = {record.id for record in records}, []
+    once_ours = own | {id.rpartition("~")[0] for id in own}
     clashes: dict[str, Source] = {}
 
-    def clashes_as(id: str, record: Record) -> bool:
-        if id not in owners:
-            return False
-        old = before[id]
-        is_alike = (old.label, old.split, old.columns) == (
-            record.label,
-            record.split,
-            record.columns,
-        )
-        return not (is_alike and is_same_clip(old, record))
+    def is_free(id: str, record: Record) -> bool:
+        return id not in owners or _is_alike(before[id], record)
 
     for record in records:
-        if clashes_as(record.id, record):
-            name, repeat = sentence_id(record.transcript or ""), 2
-            if not record.file and record.id.startswith(name):
-                while (id := f"{name}-{repeat}") in taken or clashes_as(id, record):
-                    repeat += 1
+        if not is_free(record.id, record):
+            name = sentence_id(record.transcript or "")
+            is_sentence = not record.file and record.id.startswith(name)
+            if is_sentence or record.id in once_ours:
+                stem = f"{name}-" if is_sentence else f"{record.id}~"
+                ids = (f"{stem}{number}" for number in count(2))
+                id = next(id for id in ids if id not in taken and is_free(id, record))
                 taken.add(id)
                 record = record._replace(id=id)
-            elif record.id not in own:
+            else:
                 clashes[record.id] = owners[record.id]
-        claimed.append(record)
+        # A clip that is shared stays as it is, unless this source adds its media.
+        is_shared = record.id in owners and (before[record.id].content or not record.content)
+        claimed.append(before[record.id] if is_shared else record)
     if clashes:
         other = next(iter(clashes.values()))
         raise MintoodError(
@@ -136,3 +155,11 @@ def claim_ids(
             "column, use another store, or first remove that source with `mintood-store drop`."
         )
     return claimed
+
+
+def _is_alike(old: Record, new: Record) -> bool:
+    has_same_words = new.transcript in (None, old.transcript) or (
+        old.transcribed and new.transcribed
+    )
+    cells = [(_label(each), each.split, each.columns) for each in (old, new)]
+    return is_same_clip(old, new) and has_same_words and cells[0] == cells[1]

@@ -4,7 +4,9 @@ import hashlib
 import json
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mintood.extract.share import Outcome
@@ -37,11 +39,23 @@ def joined(outcomes: Iterable[Outcome]) -> Outcome:
     return whole
 
 
-def void_receipts(out: Path, but: str | None) -> None:
-    """Once a job has changed the index, other jobs' receipts describe an older state of things."""
+def void_receipts(out: Path, rows: Sequence[Row], but: str | None) -> None:
+    """Once a job has published these rows, other jobs' receipts for any of them are out of date."""
+    jobs = defaultdict(list)
     for receipt in shard_folder(out).glob(RECEIPTS):
-        if receipt.name.partition("-")[0] != but:
-            receipt.unlink(missing_ok=True)
+        jobs[receipt.name.partition("-")[0]].append(receipt)
+    ids = {row.id for row in rows}
+    for job, receipts in jobs.items():
+        if job != but and any(ids.intersection(_rows_in(receipt)) for receipt in receipts):
+            for receipt in receipts:
+                receipt.unlink(missing_ok=True)
+
+
+def _rows_in(receipt: Path) -> list[str]:
+    with suppress(FileNotFoundError, ValueError):  # the mark of a published job is empty
+        saved = json.loads(receipt.read_bytes())
+        return [id for id, _ in saved["records"] + saved["failures"]]
+    return []
 
 
 class Receipts:

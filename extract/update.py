@@ -68,7 +68,7 @@ def next_index(
         absent = [clip for id, clip in (unowned | own).items() if id not in fresh]
         failing = _still_listed(absent, plan, {failure.id for failure in failures}, is_away)
         order |= {record.id: order[row] for row, record in failing}
-        records += [record for _, record in failing]
+        records += [before[each.id] if each.id in theirs else each for _, each in failing]
         if failing:
             records.sort(key=lambda each: order.get(each.id, inf))
         _check_not_vanished(plan.source, [*own.values()], records)
@@ -80,18 +80,36 @@ def next_index(
     clips = before | {record.id: record for record in records}
     ids = dict.fromkeys([*(id for each in sources for id in each.ids), *unowned])
     index = build_index(shards, plan.recipe, [clips[id] for id in ids], sources)
-    _check_nothing_lost(old, index, shards, [id for id in ids if not (prune and id in fresh)])
+    _check_nothing_lost(old, index, shards, [id for id in ids if not prune or id in theirs])
     _log_changes(
         left=[id for id in before if id not in ids],
         failing=[id for id in source.ids if id not in fresh],
         unowned=[*unowned],
         others=[other for other in others if other.ids],
+        out=out,
     )
     return index
 
 
+def is_untouched(plan: Plan, now: Index, out: Path) -> bool:
+    """Whether the jobs that have published since this one began changed only other sources."""
+    ids = {row.id for row in plan.rows}
+
+    def ours(index: Index | None) -> tuple[list[Source], list[Record]]:
+        if index is None:
+            return [], []
+        sources = [
+            each for each in index.sources if each.locations(out) & plan.source.locations(out)
+        ]
+        own = ids.union(*(each.ids for each in sources))
+        return sources, [record for record in index.records() if record.id in own]
+
+    recipes = [replace(each, segment=None) for each in (plan.recipe, plan.existing) if each]
+    return replace(now.recipe, segment=None) in recipes and ours(now) == ours(plan.old)
+
+
 def _log_changes(
-    left: list[str], failing: list[str], unowned: list[str], others: list[Source]
+    left: list[str], failing: list[str], unowned: list[str], others: list[Source], out: Path
 ) -> None:
     if left:
         log.info("Clips that left the store (%s): %s", f"{len(left):,}", some(left))
@@ -109,6 +127,11 @@ def _log_changes(
         )
     if others:
         log.info("The store also holds the clips of %s.", some(others))
+    if gone := [other for other in others if other.paths and not other.exists(out)]:
+        log.warning(
+            "Sources that are not in sight keep their clips: %s. `mintood-store drop` removes one.",
+            some(gone),
+        )
 
 
 def _check_not_other_clips(unowned: Mapping[str, Record], records: Sequence[Record]) -> None:
@@ -161,8 +184,11 @@ def _completed(record: Record, before: Record | None, has_media: bool) -> Record
     """
     if before is None:
         return record
-    lacks_media = record.content is None and before.content
-    if lacks_media and (_has_same_span(record, before) if record.file else not has_media):
+    if record.file:
+        is_its_media = _has_same_span(record, before)
+    else:
+        is_its_media = not has_media and is_same_clip(before, record)
+    if record.content is None and before.content and is_its_media:
         record = record._replace(
             file=before.file, content=before.content, start=before.start, end=before.end
         )
@@ -182,32 +208,39 @@ def _still_listed(
 ) -> list[tuple[str, Record]]:
     """The stored clips whose rows now fail, each with its row's id, label, split and columns.
 
-    The features of one whose row gives other words or another span are not that row's. It is left
-    out, or stays as it was in a run that fails anyway.
+    If the row gives other words or another span, the features are not that row's. The clip is
+    then left out, or stays as it was in a run that fails anyway.
     """
     rows: dict[str, list[Row]] = defaultdict(list)
     for row in plan.rows:
         if row.id in failed:
             rows[row.id.partition("#t=")[0]].append(row)
 
-    def describes(row: Row, clip: Record) -> bool:
-        if row.id != clip.id:  # the recording that it was cut from
-            inside = (row.start or 0) <= (clip.start or 0) < (row.end or inf)
-            return bool(plan.recipe.segment) and inside
-        new = to_record(row, None)
-        # A transcript that lay beside a missing file went with it.
-        has_same_words = new.transcript in (None, clip.transcript)
-        return has_same_words and _has_same_span(new, clip)
-
     kept = []
     for clip in clips:
-        candidates = rows.get(clip.id.partition("#t=")[0], ())
-        if found := next((row for row in candidates if describes(row, clip)), None):
-            fields = {"label": found.label, "split": found.split, "columns": found.columns}
-            kept.append((found.id, clip._replace(**fields)))  # type: ignore[arg-type]
-        elif is_away and clip.id in failed:
-            kept.append((clip.id, clip))
+        for row in rows.get(clip.id.partition("#t=")[0], ()):
+            if _describes(row, clip, is_cut=bool(plan.recipe.segment)):
+                labelled = clip._replace(label=row.label, split=row.split, columns=row.columns)
+                kept.append((row.id, labelled))
+                break
+            if is_away and row.id == clip.id and clip.content and not _lost_its_words(row, clip):
+                kept.append((row.id, clip))
+                break
     return kept
+
+
+def _describes(row: Row, clip: Record, is_cut: bool) -> bool:
+    if row.id != clip.id:  # the recording that it was cut from
+        return is_cut and (row.start or 0) <= (clip.start or 0) < (row.end or inf)
+    new = to_record(row, None)
+    has_same_words = new.transcript in (None, clip.transcript) and not _lost_its_words(row, clip)
+    return has_same_words and _has_same_span(new, clip)
+
+
+def _lost_its_words(row: Row, clip: Record) -> bool:
+    """Not if its file is away, since a transcript beside that goes with it."""
+    had_words = clip.transcript and not clip.transcribed
+    return bool(had_words and not row.transcript and (row.path or not row.file))
 
 
 def _unlisted(unowned: dict[str, Record], records: Sequence[Record]) -> dict[str, Record]:
@@ -222,22 +255,23 @@ def _unlisted(unowned: dict[str, Record], records: Sequence[Record]) -> dict[str
 def _check_nothing_lost(old: Index, new: Index, shards: Shards, ids: Sequence[str]) -> None:
     """A clip whose media is away cannot be redone under a new recipe, or for a lost shard."""
     remedy = (
-        "Extract each of the store's sources with these options: the last one updates the store. "
-        "If a source is gone, see --prune and `mintood-store drop`."
+        "Bring the store up to date with its old options, then extract each of the store's sources "
+        "with these: the last one updates it. If a source is gone, see --prune and "
+        "`mintood-store drop`."
     )
     recipe = new.recipe
     old_rows, new_rows = ({id: row for row, id in enumerate(x.table["id"])} for x in (old, new))
     ids = [id for id in ids if id in old_rows]
     was, now = (np.array([rows[id] for id in ids], int) for rows in (old_rows, new_rows))
-    for kind in dict.fromkeys([*recipe.modalities, *recipe.text_parts]):
-        is_text = kind in recipe.text_parts
+    for kind in dict.fromkeys([*old.recipe.modalities, *recipe.modalities, *recipe.text_parts]):
+        is_text = kind in ("text", "sentence")
         basis = "transcript" if is_text else "content"
         had = old.places["text" if is_text else kind]["steps"][was] > 0
         lost = [
             ids[at]
             for at in np.flatnonzero(had & (new.places[kind]["steps"][now] == 0))
             if (source := new.table[basis][now[at]]) == old.table[basis][was[at]]
-            and not (is_text and shards.has(kind, recipe.key(kind, source)))
+            and not (kind in recipe.text_parts and shards.has(kind, recipe.key(kind, source)))
         ]
         if lost:
             raise MintoodError(

@@ -89,14 +89,16 @@ class Index:
                     return nowhere(len(file["places/text"]))
                 return file[f"places/{kind}"][()]
 
+            recipe = Recipe.from_json(load("recipe"))
             table = {name: load(f"clips/{name}") for name in Record._fields}
             failed = [Failure(**failure) for failure in load("failed")]
             if file.attrs["version"] >= 3:
                 sources = sources_from_json(load("sources"), table["id"], failed)
             else:  # only the last source's name and options, and not which clips were its own
-                sources = [Source(**{"name": ""} | load("source"), failed=failed)]
+                last = {"name": "", **load("source"), "segment": recipe.segment}
+                sources = [Source(**last, failed=failed)]
             return cls(
-                Recipe.from_json(load("recipe")),
+                recipe,
                 table,
                 {kind: places(kind) for kind in FEATURE_KINDS},
                 load("shards"),

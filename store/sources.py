@@ -22,6 +22,7 @@ class Source:
     columns: dict[str, str] = field(default_factory=dict)
     media_roots: list[str] = field(default_factory=list)
     """`--media-root`: relative to the source, then absolute."""
+    segment: str | None = None
     ids: list[str] = field(default_factory=list)
     """Its clips, in its own order. Several sources may list one clip."""
     failed: list[Failure] = field(default_factory=list)
@@ -32,6 +33,9 @@ class Source:
     def locations(self, store: Path) -> set[Path]:
         """Where it is if it has stayed, and if it has moved with the store's index, `store`."""
         return {Path(os.path.normpath(store.parent / path)) for path in self.paths}
+
+    def exists(self, store: Path) -> bool:
+        return any(map(Path.exists, self.locations(store)))
 
     def table_paths(self, location: Path) -> set[Path]:
         return {location / table for table in self.tables}

@@ -39,7 +39,7 @@ MODELS = {
     "dinov2": lambda: (hf.Dinov2Model(hf.Dinov2Config(**VIT)), hf.BitImageProcessor(**CROPPED)),
     "resnet": lambda: (
         hf.ResNetForImageClassification(hf.ResNetConfig(hidden_sizes=[8, 16], depths=[1, 1])),
-        hf.ConvNextImageProcessor(size={"shortest_edge": 64}, crop_pct=0.7),
+        hf.ConvNextImageProcessor(size={"shortest_edge": 64}, crop_pct=2 / 3),
     ),
     "clip": lambda: (
         hf.CLIPVisionModel(hf.CLIPVisionConfig(**VIT)),
@@ -67,7 +67,7 @@ def encoder(folder):
 @pytest.fixture(scope="module")
 def picture(tmp_path_factory):
     folder = tmp_path_factory.mktemp("picture")
-    grey = "testsrc2=size=640x360:rate=10,gblur=sigma=12,hue=s=0"  # ffmpeg scales colour at half the size
+    grey = "testsrc2=size=640x360:rate=10,gblur=sigma=12,hue=s=0"  # ffmpeg halves the colours
     video = clip(folder / "a.mp4", 0.1, video=grey, audio=False)
     ffmpeg("-i", video, "-frames:v", 1, folder / "a.png")
     return video, Image.open(folder / "a.png")

@@ -126,6 +126,27 @@ def test_a_phrase_that_everyone_says_parts_neither_them_nor_itself(task, tie):
     assert are_apart(found, speaker if tie == "speaker" else lambda record: record.content)
 
 
+def test_noisy_labels_or_ambiguous_phrases_do_not_make_all_words_meaningless(task):
+    skewed = [
+        {"label": "ab"[(n >= 36) != (copy == 0 and n % 3 > 0)], "transcript": f"s{n}"}
+        for n, copy in product(range(40), range(10))
+    ]
+    ambiguous = [{"label": x, "transcript": words} for x, words in product("ab", ["hm", "so"] * 35)]
+    ambiguous += [{"label": x, "transcript": f"{x}{n // 3}"} for x, n in product("ab", range(60))]
+    assert all(are_apart(task(clips), sentence) for clips in (skewed, ambiguous))
+
+
+@pytest.mark.parametrize("settings", [{}, {"group_by": "speaker"}])
+def test_new_clips_join_their_speakers_given_split(task, settings):
+    splits = ["train"] * 4 + ["dev", "test"]
+    clips = [
+        {"label": "ab"[n % 2], "transcript": f"{who} {n}" if n else "go"}
+        | {"split": split if n < 4 else None, "columns": {"speaker": str(who)}}
+        for (who, split), n in product(enumerate(splits), range(8))
+    ]
+    assert are_apart(task(clips, **settings), speaker)
+
+
 def test_too_few_speakers_or_one_for_each_class_are_parted(task):
     for name_of in (lambda n: str(n % 3), lambda n: str(n // 20)):
         clips = [{"label": str(n // 20), "columns": {"speaker": name_of(n)}} for n in range(120)]

@@ -159,6 +159,16 @@ def test_cut_metrics_are_written_again_without_training(model, colours, training
     assert (model / "checkpoint-mine.safetensors").exists()
 
 
+def test_a_folder_is_known_by_its_metrics_and_a_lost_result_is_restored(model, colours):
+    predictions = (model / "predictions.csv").read_text()
+    (model / "predictions.csv").unlink()
+    train(colours, model, **QUICK)
+    assert (model / "predictions.csv").read_text() == predictions
+    for name in ("config.json", "model.safetensors"):
+        (model / name).write_text("")
+    assert Predictor.load(train(colours, model, **QUICK).folder).modalities == ("audio",)
+
+
 def test_notes_in_a_finished_runs_predictions_are_left_alone(model, colours, trainings):
     (model / "predictions.csv").write_text("my notes")
     train(colours, model, **QUICK)

@@ -1,8 +1,10 @@
 """A store follows each of its sources, and one never touches another's clips."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 from synthetic import WORDS, clip, command, table
 
@@ -151,20 +153,70 @@ def test_a_new_recipe_waits_for_every_source(update, out):
     assert (Store(out).recipe.text.layer, Store(out).steps("text").min()) == (2, 4)
 
 
-def test_a_job_that_publishes_meanwhile_is_not_lost_where_there_are_no_locks(update, monkeypatch):
+@pytest.mark.parametrize("step", ["do_share", "next_index"])
+def test_two_sources_at_once_even_where_there_are_no_locks(update, monkeypatch, step):
     update("a.csv", rows(0, 4))
-    merge = job.next_index
+    work = getattr(job, step)
 
     def overtaken(*arguments):
-        monkeypatch.setattr(job, "next_index", merge)
-        index = merge(*arguments)
+        monkeypatch.setattr(job, step, work)
+        result = work(*arguments)
         update("b.csv", rows(4, 8))
-        return index
+        return result
 
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
-    monkeypatch.setattr(job.time, "time_ns", iter(range(10**6, 0, -1)).__next__)  # it began first
-    monkeypatch.setattr(job, "next_index", overtaken)
+    monkeypatch.setattr(job, step, overtaken)
     assert update("c.csv", rows(8, 12)) == pairs(rows(0, 12))
+
+    def overtaken_by_its_own_source(*arguments):
+        monkeypatch.setattr(job, step, work)
+        result = work(*arguments)
+        update("c.csv", rows(9, 12))
+        return result
+
+    monkeypatch.setattr(job, step, overtaken_by_its_own_source)
+    with pytest.raises(MintoodError, match="A newer job"):
+        update("c.csv")
+
+
+def test_the_parts_of_two_sources_in_turn(tmp_path, out, tiny):
+    sources = [table(tmp_path / f"{n}.csv", rows(n, n + 4)) for n in (0, 4)]
+    for part, source in product(range(2), sources):
+        extract(source, out, Options(**tiny, part=(part, 2)))
+    assert len(Store(out)) == 8
+
+
+@pytest.mark.parametrize("is_mounted", [True, False])
+@pytest.mark.parametrize("ids", [True, False])
+def test_the_same_sentences_do_not_make_one_source(update, tmp_path, is_mounted, ids):
+    def said(who, own):
+        texts = [*SENTENCES[:6], *["go", "stop"] * 8, *own]
+        return [
+            {"id": f"{who}{n}" if ids else "", "text": text, "label": "a", "speaker": who}
+            for n, text in enumerate(texts)
+        ]
+
+    first, second = said("ann", SENTENCES[6:8]), said("bo", SENTENCES[8:10])
+    update("ann/metadata.csv", first)
+    if not is_mounted:
+        shutil.rmtree(tmp_path / "ann")
+    assert update("bo/metadata.csv", second) == pairs(first, second)
+
+
+def test_a_shared_row_that_one_source_corrects(update, out):
+    first = rows(0, 6, ids=True)
+    update("a.csv", first)
+    update("b.csv", rows(5, 11, ids=True))
+    first[5] |= {"label": "c"}
+    for name in ("a.csv", "b.csv", "a.csv"):
+        assert update(name, first * (name == "a.csv")) == pairs(first, rows(5, 11))
+    assert (Store(out)["n5"].label, Store(out)["n5~2"].label) == ("b", "c")
+
+
+def test_a_new_source_inherits_no_options(update, out):
+    update("a.csv", [row | {"split": "test"} for row in rows(0, 4)], columns={"split": ""})
+    update("b.csv", [row | {"split": "test"} for row in rows(4, 8)])
+    assert [each.split for each in Store(out)] == [None] * 4 + ["test"] * 4
 
 
 @pytest.fixture
@@ -181,6 +233,36 @@ def test_deleted_words_and_files_go(update, voices, out):
     (voices / "b/1.wav").unlink()
     assert update("voices") == [(None, "a"), (SENTENCES[2], "a"), (SENTENCES[3], "b")]
     assert Store(out)["a/0.wav"].text is None
+
+
+def test_deleted_words_go_from_a_store_of_text(update, voices):
+    update("voices", modalities=["text"])
+    (voices / "a/0.txt").unlink()
+    assert len(update("voices", max_failed=1)) == 3
+
+
+def test_other_words_under_an_id_do_not_get_its_old_media(update, voices, out):
+    update("voices/list.csv", [{"id": n, "file": f"a/{n}.wav", "text": "go"} for n in (0, 2)])
+    update("voices/list.csv", [{"id": 0, "text": "go"}, {"id": 2, "text": "stop"}])
+    assert [each.audio is None for each in Store(out)] == [False, True]
+
+
+def test_pruning_a_source_of_text_leaves_anothers_media(update, voices, out):
+    update("voices")
+    with pytest.raises(MintoodError, match="would lack their audio"):
+        update("a.csv", rows(8, 16), modalities=["text"], prune=True)
+    update("a.csv")
+    assert len(update("a.csv", rows(8, 10), modalities=["text"], prune=True)) == 6
+    assert np.count_nonzero(Store(out).steps("audio")) == 4
+
+
+def test_each_source_is_cut_in_its_own_way(update, voices, out):
+    for n in (0, 2):
+        (voices / f"a/{n}.srt").write_text("1\n00:00:00,000 --> 00:00:00,200\ngo\n")
+    update("voices/a", segment="subtitles")
+    for name in ("voices/b", "voices/a"):
+        update(name)
+        assert [each.end for each in Store(out)] == [0.2, 0.2, None, None]
 
 
 def test_a_row_that_loses_its_file_loses_its_media(update, voices, out):

@@ -102,7 +102,7 @@ def compare(
         rows = [summarise(name, list(each.values())) for name, each in tests.items()]
         unfinished = len(runs) - sum(map(len, results.values()))
         notices = _notices(runs.values(), results)
-        if is_whole:
+        if is_whole or not (folder / "summary.csv").exists():
             write_summary(rows, folder)
             write_comparison_report(folder, store.path.name, rows, tests, unfinished, notices)
     return Comparison(folder, results, rows, unfinished, notices)
@@ -142,7 +142,7 @@ def _claim(folder: Path, digests: dict[str, str]) -> bool:
     for name, digest in digests.items():
         check_run(folder / name, digest)
     if len(held) > len(digests):
-        log.info("%s holds more runs than these, and its summary stays as it is.", folder)
+        log.info("%s holds more runs than these, and keeps any summary of them.", folder)
         return False
     write_atomically(folder / MARKER, json.dumps(digests, indent=2))
     return True

@@ -39,16 +39,13 @@ def complete_splits(
     lacking = tuple(name for name in ("test", "dev") if name not in given)
     # Where only test or dev is given, the unassigned clips are meant for training.
     unassigned_shares = ("test", "dev") if "train" in given else lacking
+    given = inherit_splits(given, ties)
     splits = [split or "train" for split in given]
     strata: dict[tuple[tuple[str, ...], Hashable], list[_Group]] = defaultdict(list)
     for members in _components(ties):
-        known = [split for row in members if (split := given[row])]
-        if known and "train" not in known:
-            commonest = Counter(known).most_common(1)[0][0]
-            for row in members:
-                splits[row] = given[row] or commonest
+        if not (rows := [row for row in members if splits[row] == "train"]):
             continue
-        rows = [row for row in members if splits[row] == "train"]
+        known = any(given[row] for row in rows)
         classes = Counter(labels[row] for row in rows)
         stratum = next(iter(classes)) if len(classes) == 1 else None
         group = _Group(_position(rows, names), rows, classes)
@@ -60,6 +57,19 @@ def complete_splits(
         for split, group in zip(_draw(groups, shares, in_train), groups, strict=True):
             for row in group.rows:
                 splits[row] = split
+    return splits
+
+
+def inherit_splits(given: Keys, ties: Sequence[Keys]) -> Keys:
+    """Unassigned clips join the dev or test clips that they are tied to, unless also to train."""
+    if None not in given or not {"dev", "test"} & set(given):
+        return given
+    splits = list(given)
+    for members in _components(ties):
+        known = Counter(split for row in members if (split := given[row]))
+        if known and "train" not in known:
+            for row in members:
+                splits[row] = given[row] or known.most_common(1)[0][0]
     return splits
 
 

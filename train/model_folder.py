@@ -30,7 +30,8 @@ def check_run(folder: Path, run: str) -> None:
     config = _sound_config(folder)
     if config and config["run"] == run:
         return
-    if _run_of_weights(folder) == run and (not config or _metrics(folder).get("run") == run):
+    witnesses = [_run_of_weights(folder), _metrics(folder).get("run")].count(run)
+    if witnesses > bool(config):
         return  # its config is damaged, or is another run's
     if config or is_occupied(folder):
         held = "a run with other settings or data" if config else "other files"
@@ -61,6 +62,9 @@ def finished_metrics(folder: Path, run: str) -> dict[str, Any] | None:
         return None
     for name in (WEIGHTS, METRICS):
         check_file(folder, config, name)
+    for name in config["files"]:  # the other results may hold the user's notes
+        if not (folder / name).exists():
+            raise DamagedModel(folder / name, "is missing")
     if not (metrics := _metrics(folder)):
         raise DamagedModel(folder / METRICS, "is damaged")
     return metrics
@@ -128,6 +132,6 @@ def _metrics(folder: Path) -> dict[str, Any]:
     """Empty if they cannot be read."""
     try:
         metrics = read_json(folder / METRICS)
-    except (FileNotFoundError, ValueError, MintoodError):
+    except (OSError, ValueError, MintoodError):
         return {}
     return metrics if isinstance(metrics, dict) else {}

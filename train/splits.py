@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mintood.runtime.errors import MintoodError, some
-from mintood.train.draw import complete_splits
+from mintood.train.draw import complete_splits, inherit_splits
 from mintood.train.ties import Keys, Ties
 
 log = logging.getLogger(__name__)
@@ -133,10 +133,11 @@ class _Maker:
         return max(tried, key=lambda each: self._filled(each.splits))
 
     def _draw(self, groups: Keys | None, sentences: Keys | None) -> list[str]:
-        ties = [*self.recordings, *filter(None, (groups, sentences))]
+        ties = [*self.recordings, groups] if groups else self.recordings
+        given = inherit_splits(self.given, ties)  # before a common phrase ties it all to train
         # Named by its speaker, a group stays put as the speaker gains clips.
         names = [groups, *self.names] if groups else self.names
-        return complete_splits(self.given, self.labels, ties, names)
+        return complete_splits(given, self.labels, [*ties, sentences] if sentences else ties, names)
 
     def _without_copies(self, splits: list[str]) -> list[str]:
         said = defaultdict(set)

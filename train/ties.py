@@ -1,6 +1,6 @@
 """What ties clips together, so that they belong in one split: recording, sentence and speaker."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
@@ -17,6 +17,7 @@ SPEAKER_COLUMNS = [
     for suffix in ("", "id", "name")
 ] + ["subjectid", "clientid", "userid"]
 """As `normalize_label` spells them. Common Voice's is `client_id`."""
+MIN_AGREEMENT = 0.2
 
 
 class Ties:
@@ -35,18 +36,7 @@ class Ties:
         """None throughout if the words say nothing of the labels, as when actors share a script."""
         texts = self.store.column("transcript")
         sentences = [normalize_sentence(text) if text else None for text in texts]
-        learnt = self._learnt(sentences)
-        sizes = Counter(label for _, label in learnt)
-        chance = max(sizes.values(), default=0) / max(len(learnt), 1)
-        labels_of: dict[str, list[int]] = defaultdict(list)
-        for (sentence, _), count in Counter(learnt).items():
-            labels_of[sentence].append(count)
-        neutral = sum(
-            sum(counts)
-            for counts in labels_of.values()
-            if len(counts) > 1 and max(counts) / sum(counts) <= max(chance + 0.2, 0.5)
-        )
-        return [None] * len(texts) if 2 * neutral > len(learnt) else sentences
+        return [None] * len(texts) if _say_nothing(self._learnt(sentences)) else sentences
 
     @cached_property
     def sentences_to_keep_whole(self) -> Keys:
@@ -98,3 +88,17 @@ class Ties:
         return [
             (words, label) for words, label, split in rows if words and label and split != "test"
         ]
+
+
+def _say_nothing(learnt: list[tuple[str, str]]) -> bool:
+    """Whether most clips repeat a sentence, and two that share one agree on the label only by
+    chance. Agreement is Fleiss' kappa.
+    """
+    times = Counter(sentence for sentence, _ in learnt)
+    repeated = [pair for pair in learnt if times[pair[0]] > 1]
+    sizes = Counter(label for _, label in repeated)
+    if 2 * len(repeated) <= len(learnt) or len(sizes) < 2:
+        return False
+    agreed = sum(n * (n - 1) / (times[words] - 1) for (words, _), n in Counter(repeated).items())
+    chance = sum(size**2 for size in sizes.values()) / len(repeated) ** 2
+    return (agreed / len(repeated) - chance) / (1 - chance) < MIN_AGREEMENT
