@@ -6,7 +6,6 @@ from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
-import timm
 import transformers
 
 from mintood.extract import Encoders, Options
@@ -18,7 +17,6 @@ from mintood.store.publish import build_index, publish
 from mintood.store.recipe import MODALITIES
 from mintood.store.shards import Shards
 
-SWIN = "swin_base_patch4_window7_224"
 WORDS = [f"w{number}" for number in range(1000)]
 
 
@@ -26,7 +24,7 @@ def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
     """Models with random weights, of the default sizes or tiny, by modality."""
     layers: dict[str, Any] = {}
     convolutions: dict[str, Any] = {}
-    swin: dict[str, Any] = {}
+    swin: dict[str, Any] = {"embed_dim": 128, "depths": [2, 2, 18, 2], "num_heads": [4, 8, 16, 32]}
     if tiny:
         layers = {
             "hidden_size": 32,
@@ -35,7 +33,13 @@ def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
             "intermediate_size": 64,
         }
         convolutions = {"conv_dim": [8] * 7}
-        swin = {"img_size": 32, "window_size": 4, "embed_dim": 16, "depths": [1], "num_heads": [1]}
+        swin = {
+            "image_size": 32,
+            "window_size": 4,
+            "embed_dim": 16,
+            "depths": [1],
+            "num_heads": [1],
+        }
     transformers.logging.disable_progress_bar()
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     vocabulary = {token: number for number, token in enumerate(tokens)}
@@ -43,11 +47,10 @@ def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
     transformers.BertModel(transformers.BertConfig(**layers)).save_pretrained(folder / "text")
     wavlm = transformers.WavLMModel(transformers.WavLMConfig(**layers, **convolutions))
     wavlm.save_pretrained(folder / "audio")
-    video = timm.create_model(SWIN, **swin)
-    video.pretrained_cfg["input_size"] = (3, *video.patch_embed.img_size)
-    timm.models._hub.save_for_hf(
-        video, str(folder / "video"), model_args=swin, safe_serialization=True
-    )
+    config = transformers.SwinConfig(**swin)
+    transformers.SwinModel(config).save_pretrained(folder / "video")
+    processor = transformers.ViTImageProcessor(size=config.image_size, resample=3)
+    processor.save_pretrained(folder / "video")
     return {name: str(folder / name) for name in MODALITIES}
 
 

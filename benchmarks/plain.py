@@ -12,9 +12,9 @@ import numpy as np
 import timm
 import torch
 import transformers
-from inputs import SWIN
 from torch import nn
 
+SWIN = "swin_base_patch4_window7_224"
 MINTREC_PADDED = {"text": (30, 768), "video": (230, 1024), "audio": (480, 768)}
 
 
@@ -46,7 +46,7 @@ def extraction(clips: Sequence[Path], device: torch.device, fps: int | None = No
 
 def decoding(clips: Sequence[Path]) -> float:
     """An ffmpeg on every core, making the default recipe's frames and sound for nobody."""
-    square = "crop='min(iw,ih)*0.9':ow,scale=224:224"
+    square = "format=rgb24,scale=224:224:flags=bicubic+full_chroma_inp+full_chroma_int"
     frames = f"-vf fps=4,{square} -pix_fmt rgb24 -ar 16000 -ac 1 -f null -"
     alone = "-threads", "1", "-filter_threads", "1", "-nostdin"
     commands = [[*_decoder(clip, *alone), *frames.split()] for clip in clips]

@@ -44,6 +44,8 @@ class Picture(NamedTuple):
     """None squeezes the whole picture into the square."""
     interpolation: str
     fps: float | None
+    in_rgb: bool = False
+    """Whether to scale in RGB, as image libraries do, and not in the video's own format."""
 
 
 @dataclass(frozen=True)
@@ -152,9 +154,10 @@ def _compile(*outputs: ffmpeg.Stream) -> list[str]:
 def _video_filter(picture: Picture) -> str:
     # Cropping first leaves fewer pixels to scale; `sar` makes the square one as it is displayed.
     side = f"min(iw*sar,ih)*{picture.crop}"
+    scale = f"scale={picture.size}:{picture.size}:flags={picture.interpolation}"
     steps = [
         *([f"crop='max(1,{side}/sar)':'max(1,{side})':exact=1"] if picture.crop else []),
-        f"scale={picture.size}:{picture.size}:flags={picture.interpolation}",
+        f"format=rgb24,{scale}+full_chroma_inp+full_chroma_int" if picture.in_rgb else scale,
         "settb=1,setpts=N",  # the raw muxer complains of frames that share a time
     ]
     # Without eof_action, a clip shorter than half a period gives no frame.

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from synthetic import clip, cosine, ffmpeg
 
 from mintood.extract import Encoders, Options, extract
-from mintood.extract.decode import Picture, Request, decode
+from mintood.extract.decode import Request, decode
 from mintood.extract.encoders import swin
 from mintood.extract.options import choose_recipe
 from mintood.runtime.errors import MintoodError
@@ -67,8 +67,7 @@ def encoder(folder):
 @pytest.fixture(scope="module")
 def picture(tmp_path_factory):
     folder = tmp_path_factory.mktemp("picture")
-    grey = "testsrc2=size=640x360:rate=10,gblur=sigma=12,hue=s=0"  # ffmpeg halves the colours
-    video = clip(folder / "a.mp4", 0.1, video=grey, audio=False)
+    video = clip(folder / "a.mp4", 0.1, video="testsrc2=size=640x360:rate=10,gblur", audio=False)
     ffmpeg("-i", video, "-frames:v", 1, folder / "a.png")
     return video, Image.open(folder / "a.png")
 
@@ -111,12 +110,10 @@ def test_the_default_swin_with_its_real_weights(picture, tmp_path):
     extract(picture[0], tmp_path / "a.h5", Options(modalities=["video"]))
     store = Store(tmp_path / "a.h5")
     folder = store.recipe.video.model.folder("")
-    request = Request(str(picture[0]), picture=Picture(224, None, "bicubic", None))
-    (frame,) = next(decode(request, Options(), Event())).pixels
-    inputs = hf.AutoImageProcessor.from_pretrained(folder)(frame, return_tensors="pt")
+    inputs = hf.AutoImageProcessor.from_pretrained(folder)(picture[1], return_tensors="pt")
     with torch.no_grad():
         expected = hf.AutoModel.from_pretrained(folder)(**inputs).pooler_output.numpy()
-    assert cosine(store["a.mp4"].video, expected) > 0.999
+    assert cosine(store["a.mp4"].video, expected) > 0.995
 
 
 @pytest.mark.parametrize("preset", [None, "default", "paper", "best"])

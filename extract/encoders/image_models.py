@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from timm.models.swin_transformer import SwinTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
+from mintood.extract.decode import Picture
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import Unfilled
 from mintood.runtime.pretrained import load_pretrained, loading
@@ -33,10 +34,7 @@ _SWIN_NAMES = {
 
 
 class Preprocessing(NamedTuple):
-    size: int
-    crop: float | None
-    """The central share of the shorter side. None squeezes the whole picture into the square."""
-    interpolation: str
+    picture: Picture
     mean: tuple[float, ...]
     std: tuple[float, ...]
     """Both of pixels from 0 to 1."""
@@ -47,7 +45,7 @@ def load_image_model(folder: Path, name: str) -> tuple[nn.Module, Preprocessing]
     if "architecture" in read_config(folder):
         return _from_timm(folder)
     preprocessing = _read_processor(folder, name)
-    return _swin_in_timm(folder, preprocessing.size) or _Pooled(folder), preprocessing
+    return _swin_in_timm(folder, preprocessing.picture.size) or _Pooled(folder), preprocessing
 
 
 def _from_timm(folder: Path) -> tuple[nn.Module, Preprocessing]:
@@ -57,7 +55,8 @@ def _from_timm(folder: Path) -> tuple[nn.Module, Preprocessing]:
         model.reset_classifier(0)  # type: ignore[operator]
     config = timm.data.resolve_model_data_config(model)
     size, crop = config["input_size"][-1], min(config["crop_pct"], 1)
-    return model, Preprocessing(size, crop, config["interpolation"], config["mean"], config["std"])
+    picture = Picture(size, crop, config["interpolation"], fps=None)
+    return model, Preprocessing(picture, config["mean"], config["std"])
 
 
 def _read_processor(folder: Path, name: str) -> Preprocessing:
@@ -79,7 +78,8 @@ def _read_processor(folder: Path, name: str) -> Preprocessing:
         tuple((torch.tensor(given[key] if normalises else plain).expand(3) / scale).tolist())
         for key, plain in (("image_mean", 0.0), ("image_std", 1.0))
     )
-    return Preprocessing(side, crop, _INTERPOLATIONS[given.get("resample", 2)], mean, std)
+    picture = Picture(side, crop, _INTERPOLATIONS[given.get("resample", 2)], fps=None, in_rgb=True)
+    return Preprocessing(picture, mean, std)
 
 
 def _geometry(given: dict[str, Any]) -> tuple[int | None, float | None]:

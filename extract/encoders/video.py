@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from timm.models.swin_transformer import SwinTransformer
 
-from mintood.extract.decode import Picture
 from mintood.extract.encoders.batching import Pending
 from mintood.extract.encoders.image_models import load_image_model
 from mintood.extract.encoders.swin import rearrange
@@ -29,8 +28,8 @@ class VideoEncoder:
             stem.register_forward_hook(lambda _, __, patches: patches.to(hardware.dtype))
             self.model.patch_embed, self.pixel_dtype = stem, torch.float32
             rearrange(self.model)
-        size, crop, interpolation, *statistics = preprocessing
-        self.picture = Picture(size, crop, interpolation, recipe.fps)
+        picture, *statistics = preprocessing
+        self.picture = picture._replace(fps=recipe.fps)
         mean, deviation = (torch.tensor(each).to(hardware.device) for each in statistics)
         self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
         self.hardware = hardware
