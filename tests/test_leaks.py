@@ -221,6 +221,16 @@ def test_unknown_clips_are_all_tested_where_known_ones_share_speakers_too(task):
     assert task(clips).test.tolist() == [2, 5, 6, 7, 8]
 
 
+def test_a_test_clip_whose_words_cannot_be_read_stays_in_the_test(tmp_path, text_model):
+    clips = [
+        {"label": label, "transcript": words, "split": split}
+        for label, split in product(WORDS[:2], ["train", "dev", "test"])
+        for words in (label, "ขอบคุณ")
+    ]
+    found = Task.of(feature_store(tmp_path / "a.h5", clips, text_model), Settings())
+    assert (found.train.tolist(), found.test.tolist()) == ([0, 6], [4, 5, 10, 11])
+
+
 def test_copies_and_conflicts_are_counted_and_named(tmp_path, text_model):
     splits = ["train"] * 8 + ["dev"] * 2 + ["test"] * 2
     clips = [

@@ -46,7 +46,7 @@ def show_result(result: Result) -> None:
     if test and not clips["test_ood"]:
         console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
     if count := clips.get("test_unreadable"):
-        console.print(f"{count:,} test clips have only a modality that was left out: all unknown.")
+        console.print(f"{count:,} test clips have nothing that the model reads, and are unknown.")
     for line in describe_copies(metrics):
         console.print(printable(line))
     if promise := metrics.get("promise"):

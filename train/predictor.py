@@ -19,7 +19,7 @@ from mintood.train.decisions import Prediction
 from mintood.train.grouping import find_groups
 from mintood.train.model import Model, check_recipe
 from mintood.train.settings import DECIDING, Settings, warn_if_unheeded
-from mintood.train.task import OOD, UNKNOWN, presence
+from mintood.train.task import OOD, UNKNOWN, gets_an_answer, presence
 
 log = logging.getLogger(__name__)
 
@@ -137,10 +137,7 @@ class Predictor:
     def _on_store(self, store: Store, rule: Settings, group: bool) -> list[Prediction]:
         check_recipe(self.model.recipe, store, self.modalities, "the model's is")
         present = presence(store, self.modalities, rule)
-        # Words that the encoder cannot read, or only a modality that was left out, are unknown.
-        usable = presence(store, self.model.offered, rule).any(1)
-        if "text" in self.modalities:
-            usable = usable | np.array([bool(words) for words in store.column("transcript")])
+        usable = gets_an_answer(store, self.model.offered, rule)
         wanted = " or ".join(self.modalities)
         if not usable.any():
             raise MintoodError(f"No clip in {store.path} has {wanted}, which this model reads.")

@@ -23,7 +23,7 @@ LEFT_OUT = ""
 
 class _Attempt(NamedTuple):
     splits: list[str]
-    kept_whole: str
+    kept_whole: list[str]
 
 
 def assign_splits(ties: Ties, unknown: np.ndarray, group_by: str | None) -> np.ndarray:
@@ -104,32 +104,32 @@ class _Maker:
             groups = [None if split else key for key, split in zip(groups, self.given, strict=True)]
         speakers = len(set(groups) - {None})
         if group_by:
-            chosen = self._best(groups, f"{group_by} group, ")
+            chosen = self._best(groups, [group_by])
         else:
-            by_speaker = self._attempts(groups, "speaker, ") if speakers >= MIN_SPEAKERS else ()
-            chosen = next(filter(self._is_usable, by_speaker), None) or self._best(None, "")
-        log.info("Made the missing splits, keeping together each %s.", chosen.kept_whole)
+            by_speaker = self._attempts(groups, ["speaker"]) if speakers >= MIN_SPEAKERS else ()
+            chosen = next(filter(self._is_usable, by_speaker), None) or self._best(None, [])
+        log.info("Made the missing splits, by %s.", ", ".join(chosen.kept_whole))
         if left_out := chosen.splits.count(LEFT_OUT):
             log.info(
                 "Left out %s held-out clips whose sentence is in another split.", f"{left_out:,}"
             )
         return chosen.splits
 
-    def _attempts(self, groups: Keys | None, name: str) -> Iterator[_Attempt]:
-        whole = f"{name}recording and sentence" if any(self.sentences) else f"{name}recording"
+    def _attempts(self, groups: Keys | None, kinds: list[str]) -> Iterator[_Attempt]:
+        whole = [*kinds, "recording", *["sentence"] * any(self.sentences)]
         yield _Attempt(self._draw(groups, self.sentences), whole)
         if any(self.sentences):
             # A few phrases that everyone says can tie all speakers or recordings into one.
             yield _Attempt(self._without_copies(self._draw(groups, None)), whole)
 
-    def _best(self, groups: Keys | None, name: str) -> _Attempt:
+    def _best(self, groups: Keys | None, kinds: list[str]) -> _Attempt:
         """The first usable attempt. Failing that, sentences are parted if that fills a split."""
         tried = []
-        for attempt in self._attempts(groups, name):
+        for attempt in self._attempts(groups, kinds):
             if self._is_usable(attempt):
                 return attempt
             tried.append(attempt)
-        tried.append(_Attempt(self._draw(groups, None), f"{name}recording"))
+        tried.append(_Attempt(self._draw(groups, None), [*kinds, "recording"]))
         return max(tried, key=lambda each: self._filled(each.splits))
 
     def _draw(self, groups: Keys | None, sentences: Keys | None) -> list[str]:

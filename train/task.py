@@ -55,8 +55,6 @@ class Task:
             )
         if left_out := int((~labelled).sum()):
             log.info("Left out %s unlabelled clips.", f"{left_out:,}")
-        if left_out := int((labelled & ~usable).sum()):
-            log.info("Left out %s clips with no %s.", f"{left_out:,}", " or ".join(modalities))
 
         foreign = _named(settings.ood_label, classes, store, settings.ood_label != ("UNK",))
         foreign |= (
@@ -72,6 +70,9 @@ class Task:
         is_foreign = np.array([name in foreign for name in names], bool)
         ties = Ties(store, [None if name in foreign else name for name in names])
         splits = assign_splits(ties, is_foreign, settings.group_by)
+        usable |= (splits == "test") & gets_an_answer(store, modalities, settings)
+        if left_out := int((labelled & ~usable).sum()):
+            log.info("Left out %s clips with no %s.", f"{left_out:,}", " or ".join(modalities))
         splits[~usable] = LEFT_OUT
 
         sizes = Counter(names[row] or "" for row in np.flatnonzero(splits == "train"))
@@ -141,6 +142,12 @@ def presence(store: Store, modalities: Sequence[str], settings: Settings) -> np.
         return (store.steps(name) > 0) | (name == "text" and settings.empty_text == "encoded")
 
     return np.stack([has(name) for name in modalities], 1)
+
+
+def gets_an_answer(store: Store, modalities: Sequence[str], settings: Settings) -> np.ndarray:
+    """The clips with one of these modalities, counting words that the encoder cannot read."""
+    has_words = [bool(words) and "text" in modalities for words in store.column("transcript")]
+    return presence(store, modalities, settings).any(1) | np.array(has_words, bool)
 
 
 def _modalities(store: Store, settings: Settings) -> tuple[str, ...]:
