@@ -47,13 +47,19 @@ def start_job() -> None:
     # The libraries and the clip table are millions of objects that live to the end. The collector
     # would walk them again and again, and once more on the way out.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_collection)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger = logging.getLogger("mintood")
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+def _skip_collection() -> None:
+    """It saves a second at exit. Triton's bindings would then report their objects as leaked."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _keep_freed_memory() -> None:

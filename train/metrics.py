@@ -9,7 +9,7 @@ from mintood.train.task import OOD
 def classification(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """On known clips, with no rejection."""
     precision, recall, f1, support = precision_recall_fscore_support(
-        truth, predicted, zero_division=0
+        truth, predicted, average=None, zero_division=0
     )
     return _percent(
         accuracy=(truth == predicted).mean(),
@@ -40,7 +40,9 @@ def detection(known: np.ndarray, scores: np.ndarray) -> dict[str, float]:
 def after_rejection(truth: np.ndarray, decided: np.ndarray) -> dict[str, float]:
     """On all test clips, with "unknown" as one more class."""
     classes, known = np.unique(truth), truth != OOD
-    f1 = precision_recall_fscore_support(truth, decided, labels=classes, zero_division=0)[2]
+    f1 = precision_recall_fscore_support(
+        truth, decided, labels=classes, average=None, zero_division=0
+    )[2]
     metrics = {"open_accuracy": (truth == decided).mean(), "open_f1": f1.mean()}
     if known.any():
         metrics |= {

@@ -163,7 +163,11 @@ def _by_class(tested: Tested, labels: Sequence[str]) -> list[dict[str, Any]]:
     measures = {}
     if known.any():
         found = precision_recall_fscore_support(
-            truth[known], verdicts.intents[known], labels=range(len(labels)), zero_division=0
+            truth[known],
+            verdicts.intents[known],
+            labels=range(len(labels)),
+            average=None,
+            zero_division=0,
         )
         measures = dict(zip(("precision", "recall", "f1"), found[:3], strict=True))
     return [
