@@ -48,8 +48,8 @@ def extract(
     With no source, the clips are the sentences in `options.text`.
     """
     out, options, listed_ns = real_path(out), options or Options(), time.time_ns()
-    seen = read_stamp(out)
     plan = make_plan(None if source is None else Path(source), out, options)
+    seen = plan.seen
     for note in plan.notes:
         log.info("%s", note)
     plan = replace(plan, recipe=pin_models(plan.recipe, plan.parts, options, plan.existing))
@@ -105,7 +105,9 @@ def _merged(
     """The next index, and the one that it may replace whichever job listed its source first."""
     while True:
         base = read_stamp(out)
-        old = Index.read(out) if base else None
+        old = plan.old
+        if base != plan.seen:
+            old = Index.read(out) if base else None
         index = next_index(plan, outcome, old, shards, out, prune, is_away)
         if read_stamp(out) == base:  # where the mount has no locks, it may have changed again
             return index, base if old and base != seen and is_untouched(plan, old, out) else seen

@@ -8,7 +8,7 @@ from mintood.extract.recall import SourceReader
 from mintood.extract.share import media_parts
 from mintood.extract.sources import Row
 from mintood.runtime.errors import UsageError, some
-from mintood.store.index import Index
+from mintood.store.index import Index, Stamp, read_stamp
 from mintood.store.recipe import Recipe, ordered_modalities
 from mintood.store.sources import Source
 
@@ -19,6 +19,7 @@ class Plan:
     recipe: Recipe
     old: Index | None
     """The store as the job found it."""
+    seen: Stamp | None
     source: Source
     """How the source was read, for the store to remember."""
     notes: list[str]
@@ -45,7 +46,8 @@ class Plan:
 def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
     if out and out.suffix in ("", ".shards"):
         raise UsageError(f"A store is a file with a suffix, such as {out.with_suffix('.h5').name}.")
-    old = Index.read(out) if out and out.exists() else None
+    seen = read_stamp(out) if out else None
+    old = Index.read(out) if out and seen else None
     recipe = choose_recipe(options, old.recipe if old else None)
     if old and sum(bool(each.ids) for each in old.sources) > 1:  # the others need their modalities
         recipe = replace(
@@ -56,7 +58,7 @@ def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
         if not texts or not all(text.strip() for text in texts):
             raise UsageError("A sentence is empty, and there is no clip to go with it.")
         rows = [Row(str(number), transcript=text) for number, text in enumerate(texts, 1)]
-        return Plan(rows, recipe, old, Source("the given sentences"), [])
+        return Plan(rows, recipe, old, seen, Source("the given sentences"), [])
 
     need_media = ("text",) not in (options.modalities, recipe.modalities)
     reader = SourceReader(source, out or Path.cwd(), recipe, options, need_media)
@@ -70,4 +72,4 @@ def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
         notes.append(f"Rows with no file ({len(absent):,}): {some(absent, 20)}")
     if need_media and (unlisted := listing.unlisted):
         notes.append(f"Files with no row ({len(unlisted):,}): {some(unlisted)}")
-    return Plan(rows, replace(recipe, segment=read_with.segment), old, read_with, notes)
+    return Plan(rows, replace(recipe, segment=read_with.segment), old, seen, read_with, notes)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 
 from mintood.runtime.errors import MintoodError
@@ -41,11 +42,12 @@ def build_index(
     """Point each record at its features on disk. Those that are not there are marked missing."""
     numbers: dict[str, int] = {}
     places = {}
+    keys_of = cache(lambda kind: [feature_key(recipe, kind, record) for record in records])
     for kind in FEATURE_KINDS:
         found = shards.places(kind)
         places[kind] = nowhere(len(records))
-        for row, record in enumerate(records if found else ()):
-            place = found.get(feature_key(recipe, kind, record) or b"")
+        for row, key in enumerate(keys_of("text" if kind == "tokens" else kind) if found else ()):
+            place = found.get(key or b"")
             if place:  # with no steps, its shard is still wanted: it says that the track is absent
                 number = numbers.setdefault(place.shard, len(numbers))
                 if place.steps:
