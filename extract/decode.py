@@ -40,12 +40,13 @@ class Picture(NamedTuple):
     """The frames a network wants: the central `crop` of the shorter side, `size` pixels wide."""
 
     size: int
-    crop: float | None
-    """None squeezes the whole picture into the square."""
+    crop: float
     interpolation: str
     fps: float | None
     in_rgb: bool = False
     """Whether to scale in RGB, as image libraries do, and not in the video's own format."""
+    squeezed: bool = False
+    """Whether `crop` is of each side, so that a wide picture is squeezed into the square."""
 
 
 @dataclass(frozen=True)
@@ -154,9 +155,12 @@ def _compile(*outputs: ffmpeg.Stream) -> list[str]:
 def _video_filter(picture: Picture) -> str:
     # Cropping first leaves fewer pixels to scale; `sar` makes the square one as it is displayed.
     side = f"min(iw*sar,ih)*{picture.crop}"
+    width, height = f"{side}/sar", side
+    if picture.squeezed:
+        width, height = f"iw*{picture.crop}", f"ih*{picture.crop}"
     scale = f"scale={picture.size}:{picture.size}:flags={picture.interpolation}"
     steps = [
-        *([f"crop='max(1,{side}/sar)':'max(1,{side})':exact=1"] if picture.crop else []),
+        f"crop='max(1,{width})':'max(1,{height})':exact=1",
         f"format=rgb24,{scale}+full_chroma_inp+full_chroma_int" if picture.in_rgb else scale,
         "settb=1,setpts=N",  # the raw muxer complains of frames that share a time
     ]

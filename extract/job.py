@@ -165,7 +165,7 @@ def download(
         parts = [*dict.fromkeys([*recipe.modalities, *recipe.text_parts]), *speech]
     models = {part: getattr(recipe, part).model for part in parts}
     for part, model in models.items():
-        model.folder(MODEL_OPTIONS[part])
+        model.folder(MODEL_OPTIONS[part], patient=True)
     return [model.name for model in models.values()]
 
 

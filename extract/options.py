@@ -97,7 +97,9 @@ def choose_recipe(options: Options, existing: Recipe | None) -> Recipe:
     # Each source remembers its own `segment`.
     recipe = replace(existing, segment=None) if existing else PRESETS["default"]
     if options.given_recipe:
-        recipe = options.given_recipe
+        recipe = replace(
+            options.given_recipe, sentence=options.given_recipe.sentence or recipe.sentence
+        )
     elif options.preset == "best":  # a store's other features may have taken days
         recipe = replace(recipe, sentence=PRESETS["best"].sentence)
     elif isinstance(options.preset, str):
@@ -168,15 +170,15 @@ def pin_models(
         first = last if first == LAST else min(first, last)
         recipe = recipe.with_part("audio", layers=(first, last))
     if options.like and existing:
-        _check_like(recipe, existing, [part for part in parts if part != "speech"], options.like)
+        _check_like(recipe, existing, parts, options.like)
     return recipe
 
 
-def _check_like(recipe: Recipe, wanted: Recipe, parts: Sequence[str], model: object) -> None:
+def _check_like(recipe: Recipe, wanted: Recipe, parts: Collection[str], model: object) -> None:
     """Another option may say where a model has moved to, but must not change the features."""
-    for part in parts:
-        is_used = part in (*wanted.modalities, *wanted.text_parts)
-        if is_used and recipe.identities[part] != wanted.identities[part]:
+    for part in (*wanted.modalities, *wanted.text_parts):
+        is_needed = ("text" if part == "sentence" else part) in parts
+        if is_needed and recipe.identities.get(part) != wanted.identities[part]:
             raise UsageError(
                 f"With these options {part} is {recipe.describe(part)}, and {model} needs "
                 f"{wanted.describe(part)}. Leave them out, or leave out --like."

@@ -56,41 +56,62 @@ def earlier_versions(
 
     A source at a new place is told by its clips. `before` has the store's, by id.
     """
-    unplaced = [each for each in known if not each.paths and (prune or each.name == source.name)]
     if found := [each for each in known if _contains(source, each, store)]:
-        return found + unplaced
+        return found
     listed = {record.id: record for record in records}
     for other in known:
         clips = [before[id] for id in other.ids]
-        shared = _count([old for old in clips if _is_same_row(old, listed.get(old.id))])
-        if 2 * shared <= _count(clips):
+        is_gone = not other.exists(store)
+        same = [old for old in clips if _is_same_row(old, listed.get(old.id))]
+        similar = _similar(clips, records)
+        if _is_most(same, clips):
+            if not (is_gone or _is_most(same, records)):
+                continue  # a much larger source, which shares these rows
+            is_certain = is_gone or not missing_clips(clips, records)
+        elif _is_most(similar, clips):
+            is_inside = any(map(Path(str(source)).is_relative_to, other.locations(store)))
+            is_certain = (is_gone or is_inside) and all(clip.content for clip in similar)
+        else:
             continue
-        if other.exists(store):  # a copy, unless it is much the larger
-            if 2 * shared <= _count(records):
-                continue
-            if not prune and (missing := missing_clips(clips, records)):
-                raise MintoodError(
-                    f"{source} lists most of the clips of {other}, but not "
-                    f"{some([clip.id for clip in missing])}. If it takes that source's place, "
-                    "pass --prune. If not, extract that one, or list all clips in one table."
-                )
+        if not (is_certain or prune):
+            raise MintoodError(
+                f"{source} lists most of the clips of {other}, but not all, or not under the same "
+                "ids and labels. If it takes that source's place, pass --prune. If not, extract "
+                "that one, or list all clips in one table."
+            )
         found.append(other)
-    return found + unplaced
+    return found
 
 
-def _count(clips: Sequence[Record]) -> int:
+def _is_most(part: Sequence[Record], whole: Sequence[Record]) -> bool:
     """A phrase that fills every day's log counts once."""
-    return len({clip.id if clip.content else clip.transcript for clip in clips})
+    sizes = [len({x.id if x.content else x.transcript for x in clips}) for clips in (part, whole)]
+    return 2 * sizes[0] > sizes[1]
 
 
 def _is_same_row(old: Record, new: Record | None) -> bool:
     """Words alone are too little to go by: many people may read one script."""
     if new is None or not is_same_clip(old, new):
         return False
-    return bool(old.content and new.content) or (_label(old), old.columns) == (
-        _label(new),
-        new.columns,
-    )
+    return bool(old.content and new.content) or (_label(old) == _label(new) and _agree(old, new))
+
+
+def _similar(clips: Sequence[Record], records: Sequence[Record]) -> list[Record]:
+    """The `clips` that `records` may hold renamed, relabelled, cut anew or with media added."""
+    missing = {clip.id for clip in missing_clips(clips, records)}
+    by_id = {record.id: record for record in records}
+    with_media = {(each.transcript, _label(each)): each for each in records if each.content}
+
+    def is_similar(old: Record) -> bool:
+        new = by_id.get(old.id) or with_media.get((old.transcript, _label(old)))
+        return bool(old.content or (new and _agree(old, new)))
+
+    return [old for old in clips if old.id not in missing and is_similar(old)]
+
+
+def _agree(old: Record, new: Record) -> bool:
+    """In the other columns that both have, such as the speaker's."""
+    return all(new.columns.get(name, cell) == cell for name, cell in old.columns.items())
 
 
 def _label(record: Record) -> str:
@@ -98,19 +119,20 @@ def _label(record: Record) -> str:
 
 
 def _contains(source: Source, other: Source, store: Path) -> bool:
-    if not source.paths:
-        return False
+    if not source.paths:  # sentences from Python
+        return other.name == source.name
     here = Path(source.paths[-1])
     ours = source.table_paths(here)
     for location in other.locations(store):
         theirs = other.table_paths(location)
         if location == here or (theirs and theirs <= ours):
             return True
-        if ours and ours < theirs:
+        are_folders = not (ours or theirs)
+        if (ours and ours < theirs) or (are_folders and here.is_relative_to(location)):
             raise MintoodError(
                 f"{source} is a part of {location}, which the store follows. Extract that instead."
             )
-        if not ours and not theirs and location.is_relative_to(here):
+        if are_folders and location.is_relative_to(here):
             return True
     return False
 

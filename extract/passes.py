@@ -150,14 +150,15 @@ def _joined(sounds: list[Sound]) -> np.ndarray:
     return samples
 
 
-def check_readable(records: Sequence[Record], total: int, encoders: Encoders, part: str) -> None:
-    """Refuse an encoder that cannot read a good share of the `total` different transcripts."""
-    unreadable = getattr(encoders, part).unreadable(each.transcript or "" for each in records)
-    if len(unreadable) > MAX_UNREADABLE_SHARE * total:
+def check_readable(records: Sequence[Record], encoders: Encoders, part: str) -> None:
+    """Refuse an encoder that cannot read a good share of these clips' transcripts."""
+    unreadable = getattr(encoders, part).unreadable({each.transcript or "" for each in records})
+    count = sum(record.transcript in unreadable for record in records)
+    if count > MAX_UNREADABLE_SHARE * len(records):
         raise MintoodError(
-            f"{getattr(encoders.recipe, part).model.name} cannot read {len(unreadable):,} of "
-            f"{total:,} transcripts, such as {min(unreadable)[:40]!r}: their letters are unknown "
-            f"to it. {_needs_multilingual(part)}"
+            f"{getattr(encoders.recipe, part).model.name} cannot read {count:,} of "
+            f"{len(records):,} transcripts, such as {min(unreadable)[:40]!r}: their letters are "
+            f"unknown to it. {_needs_multilingual(part)}"
         )
 
 

@@ -35,6 +35,10 @@ class SourceReader:
             )
             if each.is_at(here, self.store) or is_in_folder:
                 return self._read_as(each)
+        for each in known:
+            if not each.paths and each.name == here.name:  # all that formats 1 and 2 know of it
+                with suppress(MintoodError):
+                    return self._read_as(each)
         # A source that was moved or copied is told by its ids.
         for each in sorted(known, key=lambda x: (x.exists(self.store), x.name != here.name)):
             if old and (each.columns or each.media_roots or each.segment):

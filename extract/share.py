@@ -82,11 +82,10 @@ class Share:
         def untold() -> dict[str, list[Record]]:
             records = [each for _, each in pairs if each.media not in reasons]
             pending = self.text_tasks(records, shards)
-            for part, lacking in pending.items():
+            for part in pending:
                 getattr(encoders, part)
                 if not self.options.given_recipe:  # a trained model's encoder is settled
-                    total = len({record.transcript or record.id for record in records})
-                    check_readable(lacking, total, encoders, part)
+                    check_readable(records, encoders, part)
             return pending
 
         if tasks:

@@ -77,6 +77,9 @@ def next_index(
     source = replace(plan.source, ids=[record.id for record in records], failed=failures)
     sources = others.copy()
     sources.insert(old.sources.index(replaced[0]) if replaced else len(others), source)
+    # What formats 1 and 2 knew of their last source is of use while any of their clips is left.
+    sources = [each if each.paths or each.ids else replace(each, failed=[]) for each in sources]
+    sources = [each for each in sources if each.paths or each.ids or unowned]
     clips = before | {record.id: record for record in records}
     ids = dict.fromkeys([*(id for each in sources for id in each.ids), *unowned])
     index = build_index(shards, plan.recipe, [clips[id] for id in ids], sources)

@@ -45,7 +45,7 @@ def atomic_path(target: Path, like: Path | None = None) -> Iterator[Path]:
     replaces, or else those of `like`.
     """
     target = real_path(target)
-    partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    partial = target.with_name(f"{hidden_name(target)}.{uuid.uuid4().hex[:8]}.partial")
     with deferred_stop():
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +62,11 @@ def atomic_path(target: Path, like: Path | None = None) -> Iterator[Path]:
             _sync(target.parent)
         except OSError as error:
             raise cannot_write(target, error) from error
+
+
+def hidden_name(target: Path) -> str:
+    """How the names of a file's hidden companions begin. A name may have 255 bytes."""
+    return "." + os.fsencode(target.name)[:200].decode(errors="ignore")
 
 
 def cannot_write(target: Path, error: OSError) -> MintoodError:

@@ -1,6 +1,7 @@
 """The most that an input may hold. `docs/commands.md` has the same table."""
 
 import json
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def check_classes(place: object, count: int) -> None:
     check_limit(place, count, MAX_CLASSES, "different labels", remedy)
 
 
-def too_deep(place: object) -> MintoodError:
+def _too_deep(place: object) -> MintoodError:
     return MintoodError(f"{place} is nested past the limit of {MAX_NESTING} levels. Flatten it.")
 
 
@@ -38,20 +39,33 @@ def parse_json(text: str, place: object) -> Any:
     try:
         document = json.loads(text)
     except RecursionError:
-        raise too_deep(place) from None
+        raise _too_deep(place) from None
     if text.count("[") + text.count("{") > MAX_NESTING:
-        check_nesting(document, place)
+        _check_nesting(document, place)
     return document
 
 
-def check_nesting(document: Any, place: object) -> None:
+def parse_toml(text: str, place: object) -> Any:
+    """The same for TOML, where a dotted key takes the square of its depth to parse."""
+    keys = (line.partition("#")[0].partition("=")[0] for line in text.splitlines())
+    if any(key.count(".") > MAX_NESTING for key in keys):
+        raise _too_deep(place)
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep(place) from None
+    _check_nesting(document, place)
+    return document
+
+
+def _check_nesting(document: Any, place: object) -> None:
     level = [document]
     for _ in range(MAX_NESTING + 1):
         nested = [each for each in level if isinstance(each, dict | list)]
         if not nested:
             return
         level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
-    raise too_deep(place)
+    raise _too_deep(place)
 
 
 def read_document(path: Path) -> str:

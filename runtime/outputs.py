@@ -16,9 +16,11 @@ from mintood.runtime.files import (
     atomic_path,
     cannot_write,
     file_digest,
+    hidden_name,
     real_path,
     write_atomically,
 )
+from mintood.runtime.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ def open_output(path: Path, kind: str) -> Iterator[BinaryIO]:
 
 def write_output(path: Path, kind: str, text: str) -> None:
     with open_output(path, kind) as file:
-        file.write(text.encode())
+        file.write((printable(text) if file.isatty() else text).encode())
 
 
 def set_aside(path: Path) -> None:
@@ -75,7 +77,7 @@ def set_aside(path: Path) -> None:
 def _is_stream(path: Path) -> bool:
     """`/dev/stdout` is one even when the shell has pointed it at a file."""
     is_descriptor = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
-    return is_descriptor or path.is_fifo() or path.is_char_device()
+    return (is_descriptor and path.exists()) or path.is_fifo() or path.is_char_device()
 
 
 def _is_replaceable(target: Path, kind: str) -> bool:
@@ -92,4 +94,4 @@ def _checksum(path: Path, kind: str) -> str:
 
 
 def _checksum_file(target: Path) -> Path:
-    return target.with_name(f".{target.name[:200]}.mintood")
+    return target.with_name(f"{hidden_name(target)}.mintood")

@@ -6,6 +6,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice
@@ -136,13 +137,13 @@ def _find_header(
 
 
 def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) -> list[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
     declared = re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE)
     if declared:
         text = text[declared.end() - 1 :]
     lines = io.StringIO(text).readlines()
     headers = {
-        delimiter: _find_header(_split(lines, delimiter, strict=False), is_heading)
+        delimiter: _find_header(_readable(_split(lines, delimiter, strict=False)), is_heading)
         for delimiter in (declared[1] if declared else _DELIMITERS)
     }
     delimiter = max(headers, key=lambda delimiter: headers[delimiter][0])
@@ -150,30 +151,41 @@ def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) ->
     lines[:skipped] = [""] * skipped
     check_limit(path, text.count(delimiter), limits.MAX_CELLS, "cells", _DIVIDE)
 
-    bare = _unquoted(lines, delimiter) if '"' in text else []
+    is_tsv = path.suffix.lower() == ".tsv"
     try:
         quoted = [record for record in _split(lines, delimiter, strict=True) if any(record[1])]
     except csv.Error as error:
+        is_long = "field limit" in str(error.__cause__)
+        bare = _unquoted(lines, delimiter) if is_tsv or not is_long else []
         if bare and not bare[0][1][0].startswith('"'):
             return bare
+        if is_long:
+            raise _long_cell(f"{path}, {error}") from error
         raise MintoodError(
             f"{path}, {error}: a quotation mark is not closed, or text follows it. Put the whole"
             ' cell in quotation marks and double those inside it ("").'
         ) from error
-    if bare and _quotes_are_text(bare, quoted, path.suffix.lower() == ".tsv"):
-        return bare
-    return quoted
+    bare = _unquoted(lines, delimiter) if '"' in text else []
+    return bare if bare and _quotes_are_text(bare, quoted, is_tsv) else quoted
 
 
 def _unquoted(lines: Sequence[str], delimiter: str) -> list[Record]:
     """The rows with quotation marks taken as text, or none if they then differ in width."""
     records: list[Record] = []
-    for record in _split(lines, delimiter, quoting=csv.QUOTE_NONE):
-        if any(record[1]):
-            if records and len(record[1]) != len(records[0][1]):
-                return []
-            records.append(record)
-    return records
+    with suppress(csv.Error):  # a cell past the limit
+        for record in _split(lines, delimiter, quoting=csv.QUOTE_NONE):
+            if any(record[1]):
+                if records and len(record[1]) != len(records[0][1]):
+                    return []
+                records.append(record)
+        return records
+    return []
+
+
+def _readable(records: Iterable[Record]) -> Iterator[Record]:
+    """Those before any cell past the limit, which a wrong delimiter can make."""
+    with suppress(csv.Error):
+        yield from records
 
 
 def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[Record]:
@@ -267,7 +279,9 @@ def _read_sheet(path: Path, sheet: Any) -> Iterator[Record]:
     width = filled = 0
     for line, row in enumerate(sheet.iter_rows(), 1):
         cells = [_spell_cell(cell) for cell in row]
-        if any(cells):
+        while cells and not cells[-1]:  # a cell may have a format and no value
+            cells.pop()
+        if cells:
             width, filled = max(width, len(cells)), filled + 1
             _check_size(path, filled, width)
             yield line, cells

@@ -1,6 +1,10 @@
 """Showing users' text, which must not act on a terminal."""
 
+import os
 import re
+import stat
+import sys
+from contextlib import suppress
 
 import click
 
@@ -13,5 +17,13 @@ def printable(text: str) -> str:
     return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def echo(text: str, *, err: bool = False, nl: bool = True) -> None:
-    click.echo(printable(text), err=err, nl=nl)
+def echo_table(text: str) -> None:
+    """To stdout: exact if that is a file, and printable in a pipe, which may end on a screen."""
+    with suppress(OSError):  # a stream with no descriptor
+        if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+            return click.echo(text, nl=False, color=True)
+    click.echo(printable(text), nl=False)
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    click.echo(printable(text), err=err)

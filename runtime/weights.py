@@ -40,10 +40,13 @@ class Weights:
     digest: str = ""
     revision: str = ""
 
-    def folder(self, option: str) -> Path:
-        """The model's files, from the cache if they are there. `option` is how users name it."""
+    def folder(self, option: str, patient: bool = False) -> Path:
+        """The model's files, from the cache if they are there. `option` is how users name it.
+
+        With `patient`, a slow hub is waited for even if the cache may already have every file.
+        """
         if not Path(self.name).is_dir():
-            return _download(self, option)
+            return _download(self, option, patient)
         if not _is_whole(Path(self.name)):
             raise MintoodError(
                 f"{self.name} lacks config.json, or model.safetensors or pytorch_model.bin. Give "
@@ -134,7 +137,7 @@ def _is_whole(folder: Path) -> bool:
     return (folder / "config.json").is_file() and bool(weight_files(folder))
 
 
-def _download(weights: Weights, option: str) -> Path:
+def _download(weights: Weights, option: str, patient: bool) -> Path:
     """Another program may have cached only some of a model's files. So unless we fetched the
     snapshot ourselves, or it has the pinned digest, the hub gets a moment to say what is missing.
     """
@@ -149,7 +152,7 @@ def _download(weights: Weights, option: str) -> Path:
             is_pinned = weights.digest and weights.digest == _identity(cached)
             if is_pinned or (fetched / cached.name).exists():
                 return cached
-        files = hub.list_files(name, revision, is_cached=bool(cached))
+        files = hub.list_files(name, revision, is_cached=bool(cached) and not patient)
         offered = next((each for each in _FORMATS if fnmatch.filter(files, each[0])), None)
         if not (offered and "config.json" in files):
             raise LookupError("it has no config.json, or no weights that torch can read")

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.files import PARTIAL, real_path
+from mintood.runtime.files import PARTIAL, hidden_name, real_path
 from mintood.runtime.progress import progress
 from mintood.store.index import Index, read_stamp
 from mintood.store.publish import (
@@ -142,7 +142,7 @@ def _leftovers(path: Path) -> Iterator[Path]:
     """Receipts and half-written files, which hold transcripts too."""
     yield from shard_folder(path).rglob(f".*{PARTIAL}")
     yield from shard_folder(path).glob(RECEIPTS)
-    yield from path.parent.glob(f".{glob.escape(path.name[:100])}{PARTIAL}")
+    yield from path.parent.glob(glob.escape(hidden_name(path)) + PARTIAL)
 
 
 def _neighbours(path: Path) -> dict[Path, Index]:

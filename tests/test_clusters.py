@@ -211,6 +211,9 @@ def test_a_cached_model_does_not_wait_on_a_silent_hub(silent_hub):
     hub._was_silent.clear()  # as in a later job
     assert pinned[1].checked_folder("--text-model").name == "b" * 40
     assert silent_hub == ["ours/a"]
+    hub._was_silent.set()
+    Weights("ours/b").folder("--text-model", patient=True)  # as --download-only does
+    assert silent_hub == ["ours/a", "ours/b"]
     with pytest.raises(MintoodError, match="no answer in 0.2 s.*--download-only"):
         Weights("ours/absent").folder("--text-model")
 

@@ -186,13 +186,16 @@ THAI = ["ขอบคุณมากครับ", "ขอโทษที่ม�
 
 
 def test_an_english_encoder_refuses_thai_and_names_one_that_reads_it(tmp_path):
-    source, out = table(tmp_path / "a.csv", [{"text": text} for text in THAI]), tmp_path / "a.h5"
+    source, out = (
+        table(tmp_path / "a.csv", [{"text": text} for text in [*THAI * 9, *WORDS]]),
+        tmp_path / "a.h5",
+    )
     for _ in range(2):
-        with pytest.raises(MintoodError, match="cannot read 3 of 3.*multilingual") as refusal:
+        with pytest.raises(MintoodError, match="cannot read 27 of 39.*multilingual") as refusal:
             extract(source, out, Options(preset="small"))
     named = str(refusal.value).split()[-1].rstrip(".")
     extract(source, out, Options(preset="small", text_model=named))
-    assert len({tuple(each.tokens) for each in Store(out)}) == 3
+    assert len({tuple(each.tokens) for each in Store(out)}) == 15
 
 
 def test_a_few_unreadable_transcripts_count_as_no_words(tmp_path, caplog):

@@ -181,7 +181,7 @@ def test_a_private_store_stays_private(out, tmp_path):
     assert (len(Store(out)), modes()) == (3, {0o600})
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_store_survives_it(tmp_path, version):
     released = Path(__file__).parent / f"released/{version}"
     shutil.copytree(released, tmp_path, dirs_exist_ok=True)

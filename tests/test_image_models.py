@@ -36,6 +36,10 @@ MODELS = {
         hf.ViTForImageClassification(hf.ViTConfig(**VIT)),
         hf.ViTImageProcessor(size=64),
     ),
+    "deit": lambda: (
+        hf.DeiTForImageClassification(hf.DeiTConfig(**VIT)),
+        hf.DeiTImageProcessor(size={"height": 80, "width": 80}, crop_size=64),
+    ),
     "dinov2": lambda: (hf.Dinov2Model(hf.Dinov2Config(**VIT)), hf.BitImageProcessor(**CROPPED)),
     "resnet": lambda: (
         hf.ResNetForImageClassification(hf.ResNetConfig(hidden_sizes=[8, 16], depths=[1, 1])),
@@ -79,7 +83,7 @@ def test_each_has_its_own_preprocessing_and_pooling(name, picture, tmp_path):
 
     def expected(image, **options):
         output = model(**processor(image, return_tensors="pt", **options))
-        is_cls = name == "vit"
+        is_cls = name in ("vit", "deit")
         return (
             output.last_hidden_state[:, 0] if is_cls else output.pooler_output.flatten(1)
         ).numpy()
@@ -103,6 +107,15 @@ def test_weights_that_do_not_all_load_are_an_error(name, tmp_path):
     del weights[next(key for key in sorted(weights) if "layernorm_after.weight" in key)]
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(MintoodError, match=str(tmp_path)):
+        encoder(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["ViTMAE", "VideoMAE"])
+def test_a_model_with_no_fixed_vector_for_a_picture_is_refused(kind, tmp_path):
+    config = getattr(hf, f"{kind}Config")(**VIT, initializer_range=0.5)
+    hf.AutoModel.from_config(config).save_pretrained(tmp_path)
+    hf.ViTImageProcessor(size=64).save_pretrained(tmp_path)
+    with pytest.raises(MintoodError, match="one fixed vector"):
         encoder(tmp_path)
 
 

@@ -42,7 +42,7 @@ def text(make):
 CASES = {
     "cell.csv": (text(lambda: f"text,label\n{'go ' * 17_000_000},a\n"), "MAX_CELL_CHARACTERS"),
     "lines-in-a-cell.csv": (
-        text(lambda: 'text,label\n"' + ("go " * 33 + "\n") * 500_000 + '",a\n'),
+        text(lambda: 'text,label\n"' + "go on now, ok\n" * 3_600_000 + '",a\n'),
         "MAX_CELL_CHARACTERS",
     ),
     "cell.jsonl": (text(lambda: f'{{"text": "{"go " * 400_000}"}}'), "MAX_CELL_CHARACTERS"),
@@ -88,6 +88,9 @@ def test_a_stray_cell_far_out_in_a_workbook(tmp_path, monkeypatch):
     book = openpyxl.Workbook()
     for _ in range(10):
         book.active.append(["text"])
+    book.active["XFD1"].number_format = "0.0"
+    book.save(tmp_path / "a.xlsx")
+    assert read_table(tmp_path / "a.xlsx").header == ["text"]
     book.active["XFD10"] = "x"
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(MintoodError, match="163,840 cells"):
@@ -95,7 +98,9 @@ def test_a_stray_cell_far_out_in_a_workbook(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "content"), [("a.json", DEEP), ("a.toml", f"seed = {DEEP}")], ids=["json", "toml"]
+    ("name", "content"),
+    [("a.json", DEEP), ("a.toml", f"seed = {DEEP}"), ("b.toml", "a." * 100_000 + "a = 1")],
+    ids=["json", "toml", "dotted"],
 )
 def test_a_config_nested_too_deep(tmp_path, name, content):
     (tmp_path / name).write_text(content)

@@ -4,11 +4,12 @@ import json
 import logging
 import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from click.testing import CliRunner
-from synthetic import colour_clips, command, feature_store, rows_of, table
+from synthetic import colour_clips, command, feature_store, program, rows_of, table
 
 from mintood.runtime import command as runtime_command
 from mintood.runtime.errors import MintoodError
@@ -64,7 +65,7 @@ def test_out_never_replaces_the_users_files(invoke, model, colours, tmp_path):
 
 
 def test_only_unedited_predictions_are_replaced(invoke, model, colours, tmp_path):
-    out, link = tmp_path / "new/out.csv", tmp_path / "link.csv"
+    out, link = tmp_path / f"new/{'ก' * 82}.csv", tmp_path / "link.csv"
     link.symlink_to(out)
     contents = set()
     for accept, target in ((0.9, out), (0.5, link), (0.7, out)):
@@ -211,4 +212,7 @@ def test_an_escape_character_is_shown_as_text(invoke, tmp_path, capsys):
     for text in (*shown, capsys.readouterr().err):
         assert "\\u001b]0;x" in text
         assert not set(text) & set("\x1b\x07\x9b")
+    with (tmp_path / "a.csv").open("w") as file:
+        subprocess.run([program("predict"), model, store], stdout=file, check=True)
+    assert rows_of((tmp_path / "a.csv").read_text())[0]["id"] == f"0{evil}"
     assert json.loads(lines.splitlines()[0])["id"] == f"0{evil}"

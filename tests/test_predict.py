@@ -8,6 +8,7 @@ from synthetic import WORDS, clip, command, rows_of
 
 from mintood.extract import Options, extract
 from mintood.runtime.errors import MintoodError, UsageError
+from mintood.store import Store
 from mintood.train import Predictor, train
 
 
@@ -88,6 +89,9 @@ def test_like_extracts_with_the_models_recipe(folder, tiny, tmp_path):
 
     moved = shutil.copytree(tiny["video_model"], tmp_path / "moved")
     extract(folder / "clips/red", out, Options(like=model, video_model=str(moved)))
+    extract(folder / "clips/red", out, Options(sentence_model=tiny["text_model"]))
+    extract(folder / "clips/red", out, Options(like=model))
+    assert Store(out).steps("sentence").all()
     with pytest.raises(UsageError, match="fps 2.*needs.*fps 6"):
         extract(folder / "clips/red", out, Options(like=model, fps=2))
     with pytest.raises(MintoodError, match="is not a model"):

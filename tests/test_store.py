@@ -3,6 +3,7 @@ import multiprocessing
 import shutil
 import subprocess
 import sys
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -67,7 +68,7 @@ def test_plain_h5py_reads_it_as_the_docs_say(store):
     assert zlib.crc32(scope["frames"]) == scope["crc32"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_format_still_opens(version):
     store = Store(Path(__file__).parent / f"released/{version}/store.h5")
     verify(store)
@@ -176,7 +177,8 @@ def test_a_stale_job_cannot_replace_a_newer_index(store, tmp_path):
 def test_gc_spares_what_is_used_and_what_is_unfinished(store, tmp_path):
     old = store.shard_paths(["audio"])[0]
     (tmp_path / "here/out.shards/notes.txt").write_text("mine")
-    store = feature_store(store.path, [{"video": steps(0)}])
+    store = feature_store(store.path, [{"id": "new", "video": steps(0)}])
+    time.sleep(0.02)  # file times are only as fine as the kernel's tick
     unused = len(list(old.parent.glob("*.h5"))) - 1
     with Shards(store.path) as shards:
         shards.add("audio", bytes(16), steps(1))

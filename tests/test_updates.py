@@ -1,6 +1,7 @@
 """A store follows each of its sources, and one never touches another's clips."""
 
 import shutil
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from mintood.extract import Options, extract, job
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 from mintood.store import index as index_module
+from mintood.store.index import read_stamp
+from mintood.store.publish import publish
+from mintood.store.sources import Source
 from mintood.store.upkeep import drop_source
 
 SENTENCES = [f"{first} {second}" for first in WORDS[:4] for second in WORDS[4:]]
@@ -119,6 +123,19 @@ def test_a_copy_that_lacks_rows_must_say_that_it_replaces_the_original(update):
     with pytest.raises(MintoodError, match="lists most of the clips of .*a.csv.*--prune"):
         update("a-corrected.csv", rows(1, 8))
     assert update("a-corrected.csv", prune=True) == pairs(rows(1, 8))
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_a_table_that_is_renamed_and_edited_at_once_is_never_stored_twice(update, tmp_path, ids):
+    update("a.csv", rows(0, 8, ids))
+    (tmp_path / "a.csv").unlink()
+    second = [row | {"speaker": "ann"} for row in rows(0, 8, ids)]
+    assert update("b.csv", second) == pairs(second)
+    (tmp_path / "b.csv").unlink()
+    third = [row | {"label": f"new {row['label']}"} for row in second]
+    with pytest.raises(MintoodError, match="lists most of the clips of .*b.csv.*--prune"):
+        update("c.csv", third)
+    assert update("c.csv", prune=True) == pairs(third)
 
 
 def test_a_folder_takes_over_from_its_tables(update, tmp_path):
@@ -233,6 +250,30 @@ def test_deleted_words_and_files_go(update, voices, out):
     (voices / "b/1.wav").unlink()
     assert update("voices") == [(None, "a"), (SENTENCES[2], "a"), (SENTENCES[3], "b")]
     assert Store(out)["a/0.wav"].text is None
+
+
+def test_media_is_followed_through_a_move_and_into_a_table(update, voices, tmp_path):
+    update("voices")
+    with pytest.raises(MintoodError, match="is a part of .*voices"):
+        update("voices/a")
+    (voices / "a").rename(voices / "x")
+    voices.rename(tmp_path / "moved")
+    assert [label for _, label in update("moved")] == ["b", "b", "x", "x"]
+    listed = [{"id": n, "file": f"{n}.wav", "text": "go", "label": "y"} for n in range(4)]
+    assert update("moved/metadata.csv", listed) == pairs(listed)
+
+
+def test_an_old_stores_way_of_cutting_serves_each_of_its_sources(update, voices, out):
+    for n in range(4):
+        (voices / f"{'ab'[n % 2]}/{n}.srt").write_text("1\n00:00:00,000 --> 00:00:00,200\ngo\n")
+    for name in ("voices/a", "voices/b"):
+        update(name, segment="subtitles")
+    as_format_2 = replace(Store(out).index, sources=[Source("b", segment="subtitles")])
+    publish(out, as_format_2, 0, read_stamp(out))
+    for name in ("voices/b", "voices/a"):
+        update(name)
+    assert [each.end for each in Store(out)] == [0.2] * 4
+    assert [len(each.ids) for each in Store(out).index.sources] == [2, 2]
 
 
 def test_deleted_words_go_from_a_store_of_text(update, voices):

@@ -15,7 +15,7 @@ from mintood.runtime.options import (
     source_options,
     together,
 )
-from mintood.runtime.terminal import echo
+from mintood.runtime.terminal import echo, echo_table
 
 decision_options = together(
     click.option(
@@ -175,6 +175,7 @@ def predict_command(
     from mintood.runtime.files import real_path
     from mintood.runtime.outputs import check_output, write_output
 
+    out = None if out == Path("-") else out
     if out and source and real_path(out) == real_path(source):
         raise UsageError(f"--out would overwrite the input, {source}. Choose another name.")
     if out:
@@ -198,6 +199,6 @@ def predict_command(
     if out:
         write_output(out, "predictions", table)
     else:
-        echo(table, nl=False)
+        echo_table(table)
     if given["group_unknown"]:
         echo("\n".join(describe_groups(predictions)), err=not out)

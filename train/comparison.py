@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from typing import Any
 from mintood.runtime.errors import MintoodError, UsageError, some
 from mintood.runtime.files import is_occupied, lock_folder, real_path, write_atomically
 from mintood.runtime.hardware import Hardware
-from mintood.runtime.limits import check_nesting, read_document, read_json, too_deep
+from mintood.runtime.limits import parse_json, parse_toml, read_document, read_json
 from mintood.store import Store
 from mintood.store.model_config import CONFIG, read_config
 from mintood.train.copies import describe_copies
@@ -169,10 +168,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     """Settings from TOML or JSON, among them maybe `method`, `seed` and a table of `variants`."""
     try:
         text = read_document(path)
-        config = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
-        check_nesting(config, path)
-    except RecursionError:
-        raise too_deep(path) from None
+        config = (parse_json if path.suffix.lower() == ".json" else parse_toml)(text, path)
     except ValueError as error:
         raise UsageError(f"{path} is not TOML, nor a .json file of JSON: {error}.") from error
     variants = config.get("variants", {}) if isinstance(config, dict) else None

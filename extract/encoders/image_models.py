@@ -45,7 +45,25 @@ def load_image_model(folder: Path, name: str) -> tuple[nn.Module, Preprocessing]
     if "architecture" in read_config(folder):
         return _from_timm(folder)
     preprocessing = _read_processor(folder, name)
-    return _swin_in_timm(folder, preprocessing.picture.size) or _Pooled(folder), preprocessing
+    size = preprocessing.picture.size
+    return _swin_in_timm(folder, size) or _checked(_Pooled(folder), size, name), preprocessing
+
+
+@torch.inference_mode()
+def _checked(model: nn.Module, size: int, name: str) -> nn.Module:
+    """Try a frame twice. Models of whole videos, segmenters and masked autoencoders fail."""
+    frames = torch.linspace(-1, 1, 3 * size**2).view(1, 3, size, size).repeat(2, 1, 1, 1)
+    unfit = MintoodError(
+        f"{name} does not give one fixed vector for a picture. Give --video-model an image "
+        "classifier or backbone, such as Swin, ViT, DINOv2 or ResNet."
+    )
+    try:
+        vectors = model(frames)
+    except Exception as error:
+        raise unfit from error
+    if vectors.dim() != 2 or (vectors[0] - vectors[1]).norm() > 1e-3 * vectors[0].norm():
+        raise unfit
+    return model
 
 
 def _from_timm(folder: Path) -> tuple[nn.Module, Preprocessing]:
@@ -69,28 +87,30 @@ def _read_processor(folder: Path, name: str) -> Preprocessing:
 
     with loading(folder):
         given = AutoImageProcessor.from_pretrained(folder, local_files_only=True).to_dict()
-    side, crop = _geometry(given)
-    if not side:
-        raise MintoodError(f"{name} takes no square picture of one size. Choose another model.")
+    side, crop, squeezed = _geometry(given)
+    if not side or given.get("do_flip_channel_order"):
+        raise MintoodError(f"{name} takes no square RGB picture. Choose another model.")
     scale = 255 * given["rescale_factor"] if given.get("do_rescale") else 255
     normalises = given.get("do_normalize")
     mean, std = (
         tuple((torch.tensor(given[key] if normalises else plain).expand(3) / scale).tolist())
         for key, plain in (("image_mean", 0.0), ("image_std", 1.0))
     )
-    picture = Picture(side, crop, _INTERPOLATIONS[given.get("resample", 2)], fps=None, in_rgb=True)
+    interpolation = _INTERPOLATIONS[given.get("resample", 2)]
+    picture = Picture(side, crop, interpolation, fps=None, in_rgb=True, squeezed=squeezed)
     return Preprocessing(picture, mean, std)
 
 
-def _geometry(given: dict[str, Any]) -> tuple[int | None, float | None]:
-    """The side of the square that an image processor gives, and how it crops."""
+def _geometry(given: dict[str, Any]) -> tuple[int | None, float, bool]:
+    """The side of the square that an image processor gives, its crop, and whether it squeezes."""
     size, cropped = given.get("size") or {}, given.get("crop_size") or {}
-    resized = size.get("shortest_edge") or size.get("height")
+    square = size.get("height") if size.get("height") == size.get("width") else None
+    resized = size.get("shortest_edge") or square
     if given.get("do_center_crop") and resized and cropped.get("height") == cropped.get("width"):
-        return cropped["height"], min(cropped["height"] / resized, 1)
+        return cropped["height"], min(cropped["height"] / resized, 1), bool(square)
     if "crop_pct" in given and resized:  # ConvNeXt's and ResNet's crop only below 384 pixels
-        return resized, given["crop_pct"] if resized < 384 else None
-    return size.get("height") if size.get("height") == size.get("width") else None, None
+        return (resized, given["crop_pct"], False) if resized < 384 else (resized, 1, True)
+    return square, 1, True
 
 
 def _swin_in_timm(folder: Path, size: int) -> nn.Module | None:

@@ -11,6 +11,7 @@ from mintood.extract.sources.columns import Columns, assign_columns, is_heading
 from mintood.extract.sources.splits import split_named
 from mintood.extract.sources.times import read_spans
 from mintood.runtime.errors import MintoodError
+from mintood.runtime.limits import check_classes
 from mintood.runtime.tables import read_table
 
 _FLOAT = re.compile(r"\d+(\.0+|(\.\d+)?E\+\d\d)")
@@ -63,6 +64,8 @@ def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Shee
     id_at, file_at, text_at, label_at, split_at = map(
         columns.roles.get, ("id", "file", "text", "label", "split")
     )
+    if label_at is not None:  # now, before each of a million rows is worked on
+        check_classes(path, len({cells[label_at] for _, cells in table.records} - {""}))
     others = list(columns.others.items())
     entries = [
         Entry(
