@@ -180,8 +180,7 @@ def claim_ids(
 
 
 def _is_alike(old: Record, new: Record) -> bool:
-    has_same_words = new.transcript in (None, old.transcript) or (
-        old.transcribed and new.transcribed
-    )
+    are_transcribed = old.transcribed and new.transcribed
+    has_same_words = are_transcribed or new.transcript in (None, old.transcript)
     cells = [(_label(each), each.split, each.columns) for each in (old, new)]
     return is_same_clip(old, new) and has_same_words and cells[0] == cells[1]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from mintood.extract.ownership import claim_ids, earlier_versions, is_same_clip,
 from mintood.extract.plan import Plan
 from mintood.extract.share import Outcome, media_parts, to_record
 from mintood.extract.sources import Row
+from mintood.extract.sources.matching import stem_of
 from mintood.runtime.errors import MintoodError, some
 from mintood.store.index import Index, Record
 from mintood.store.publish import build_index
@@ -202,8 +203,8 @@ def _completed(record: Record, before: Record | None, has_media: bool) -> Record
 
 def _has_same_span(new: Record, old: Record) -> bool:
     """A table may name a file more loosely than the store does."""
-    names = {PurePosixPath(each.file or "").stem.casefold() for each in (new, old)}
-    return len(names) == 1 and (new.start, new.end) == (old.start, old.end)
+    shorter, longer = sorted((f"/{stem_of(each.file or '')}" for each in (new, old)), key=len)
+    return longer.endswith(shorter) and (new.start, new.end) == (old.start, old.end)
 
 
 def _still_listed(

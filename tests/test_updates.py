@@ -288,6 +288,14 @@ def test_other_words_under_an_id_do_not_get_its_old_media(update, voices, out):
     assert [each.audio is None for each in Store(out)] == [False, True]
 
 
+def test_a_row_that_names_another_file_does_not_keep_the_old_ones_media(update, voices, out):
+    listed = [{"id": n, "file": f"a/{n}.wav", "text": "go"} for n in (0, 2)]
+    update("voices/list.csv", listed)
+    listed[0]["file"] = "elsewhere/0.wav"
+    update("voices/list.csv", listed, modalities=["text"])
+    assert [each.audio is None for each in Store(out)] == [True, False]
+
+
 def test_pruning_a_source_of_text_leaves_anothers_media(update, voices, out):
     update("voices")
     with pytest.raises(MintoodError, match="would lack their audio"):

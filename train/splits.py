@@ -152,13 +152,11 @@ class _Maker:
     def _filled(self, splits: list[str]) -> int:
         """How many of the made splits have enough clips, of enough classes. Any dev beats none."""
         sizes = Counter(self.labels)
-        filled = 0
+        filled, clips = 0, len(splits)
         for name in self.lacking:
             held = [each for each, x in zip(self.labels, splits, strict=True) if x == name]
             covered = sum(sizes[label] for label in set(held))
-            filled += len(held) >= MIN_HELD_OUT * len(splits) and covered >= MIN_COVERAGE * len(
-                splits
-            )
+            filled += len(held) >= MIN_HELD_OUT * clips and covered >= MIN_COVERAGE * clips
         return filled if "dev" in splits else -1
 
     def _is_usable(self, attempt: _Attempt) -> bool:

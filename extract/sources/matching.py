@@ -21,7 +21,7 @@ class MediaIndex:
     def _by_ending(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for file in self.tree.media:
-            for ending in _endings(_stem(file)):
+            for ending in _endings(stem_of(file)):
                 index[ending].append(file)
         return index
 
@@ -31,7 +31,7 @@ class MediaIndex:
         return set(map(split_of_folder, folders))
 
     def ending_in(self, name: str) -> list[str]:
-        files = self._by_ending.get(_stem(name), [])
+        files = self._by_ending.get(stem_of(name), [])
         suffix = cut_suffix(name)[1]
         if suffix in MEDIA_SUFFIXES:
             return [file for file in files if cut_suffix(file)[1] == suffix]
@@ -74,7 +74,7 @@ def match_files(entries: Sequence[Entry], index: MediaIndex, *, need_media: bool
 
     claims = defaultdict(set)
     for entry, file in [*((e, e.file or "") for e in entries if e.path), *found]:
-        claims[file].add(_stem(entry.file or ""))
+        claims[file].add(stem_of(entry.file or ""))
     found = [(entry, file) for entry, file in found if len(claims[file]) == 1]
     for entry, file in found:
         entry.file, entry.path = file, tree.media[file]
@@ -113,7 +113,7 @@ def _resembling(name: str, index: MediaIndex) -> list[str]:
     return files or next(filter(None, map(index.named, _endings(name))), [])
 
 
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
     stem, suffix = cut_suffix(name)
     return (stem if suffix in MEDIA_SUFFIXES else name).casefold()
 
