@@ -63,12 +63,11 @@ def earlier_versions(
         clips = [before[id] for id in other.ids]
         is_gone = not other.exists(store)
         same = [old for old in clips if _is_same_row(old, listed.get(old.id))]
-        similar = _similar(clips, records)
         if _is_most(same, clips):
             if not (is_gone or _is_most(same, records)):
                 continue  # a much larger source, which shares these rows
             is_certain = is_gone or not missing_clips(clips, records)
-        elif _is_most(similar, clips):
+        elif _is_most(similar := _similar(clips, records), clips):
             is_inside = any(map(Path(str(source)).is_relative_to, other.locations(store)))
             is_certain = (is_gone or is_inside) and all(clip.content for clip in similar)
         else:

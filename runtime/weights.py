@@ -149,8 +149,8 @@ def _download(weights: Weights, option: str, patient: bool) -> Path:
         config = try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(config, str) and _is_whole(Path(config).parent):
             cached = Path(config).parent
-            is_pinned = weights.digest and weights.digest == _identity(cached)
-            if is_pinned or (fetched / cached.name).exists():
+            is_ours = (fetched / cached.name).exists()
+            if is_ours or (weights.digest and weights.digest == _identity(cached)):
                 return cached
         files = hub.list_files(name, revision, is_cached=bool(cached) and not patient)
         offered = next((each for each in _FORMATS if fnmatch.filter(files, each[0])), None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mintood.store.index import Index, Record
 from mintood.store.recipe import MODALITIES, Recipe
-from mintood.store.shards import Shard, shard_folder, verify_shard
+from mintood.store.shards import Shard, kind_of, shard_folder, verify_shard
 from mintood.store.sources import Failure
 
 MOST_OPEN_SHARDS = 128
@@ -76,8 +76,8 @@ class Store:
         return self._shard(int(self.index.places[kind]["shard"].max())).width
 
     def shard_paths(self, kinds: Sequence[str] | None = None) -> list[Path]:
-        names = [name for name in self.index.shards if not kinds or name.split("-")[0] in kinds]
-        return [self._folder / name for name in names]
+        paths = [self._folder / name for name in self.index.shards]
+        return [path for path in paths if not kinds or kind_of(path) in kinds]
 
     def verify(self, kinds: Sequence[str] | None = None) -> None:
         """Check every byte of the shards, or of those of some kinds."""

@@ -37,6 +37,7 @@ def evaluate(
     write_atomically(folder / "splits.csv", to_csv(["id", "split"], rows))
 
     truth = task.targets[task.test]
+    present = presence(task.store, model.modalities, settings)[task.test]
     metrics: dict[str, Any] = {"test": {}, "scorers": {}, "thresholds": {}, "weights": {}}
     predictions: list[Prediction] = []
     tested, right = None, np.zeros(0, bool)
@@ -45,12 +46,13 @@ def evaluate(
         if settings.threshold == "nsga2":
             rules["nsga2"] = {}
         tested, decisions = _test(model, task, rules)
+        model.warn_if_dev_is_small(present, settings)
         predictions, right = tested.predictions, tested.verdicts.intents == truth
         metrics |= _measure(truth, tested.verdicts)
         metrics["thresholds"] = {name: after_rejection(truth, decisions[name]) for name in rules}
         metrics["weights"] = mean_weights(predictions)
     calibration = model.calibrations[model.modalities]
-    readable = presence(task.store, model.modalities, settings)[task.test].any(1)
+    readable = present.any(1)
     if settings.threshold == "quantile":
         metrics["promise"] = calibration.promise(settings.accept)._asdict()
     metrics |= {
@@ -86,9 +88,6 @@ def _test(
         predictions += model.predictions(task.store, rows, examined.outputs, verdicts[-1])
         for name, changes in rules.items():
             decisions[name].append(model.judge(examined, replace(settings, **changes)).decisions)
-    model.warn_if_dev_is_small(
-        presence(task.store, model.modalities, settings)[task.test], settings
-    )
     truth = task.targets[task.test]
     tested = Tested(truth, np.concatenate(features), Verdicts.join(verdicts), predictions)
     return tested, {name: np.concatenate(each) for name, each in decisions.items()}
