@@ -13,8 +13,8 @@ import plain
 from measure import Bench, Figure, seconds
 
 from mintood.extract import Encoders, Options, extract
-from mintood.extract.decode import Frames, Request, decode
-from mintood.extract.lanes import Lane
+from mintood.extract.media.decode import DecodeRequest, Frames, decode
+from mintood.extract.pipeline.batcher import Batcher
 from mintood.runtime.hardware import BatchLimit
 
 GPU_BATCH = 256
@@ -48,20 +48,20 @@ def networks_alone(clips: Sequence[Path], encoders: Encoders, repeats: int = 1) 
     """Clips a second through the three encoders, already decoded and in memory."""
     pieces: dict[str, list[np.ndarray]] = {"video": [], "audio": []}
     for clip in clips:
-        request = Request(str(clip), picture=encoders.video.picture, sound=True)
+        request = DecodeRequest(str(clip), frame_format=encoders["video"].frame_format, sound=True)
         chunks = [*decode(request, Options(), Event())]
         pieces["video"] += [x for each in chunks if isinstance(each, Frames) for x in each.pixels]
         if sounds := [each.samples for each in chunks if not isinstance(each, Frames)]:
-            pieces["audio"] += encoders.audio.windows(np.concatenate(sounds))
-    pieces["text"] = encoders.text.tokenize(["w1 " * 9] * len(clips))
+            pieces["audio"] += encoders["audio"].windows(np.concatenate(sounds))
+    pieces["text"] = encoders["text"].tokenize(["w1 " * 9] * len(clips))
 
     def run() -> None:
-        lanes = [Lane(getattr(encoders, part), lambda *_: None) for part in pieces]
-        for lane, each in zip(lanes, pieces.values(), strict=True):
-            lane.add(0, each)
-            lane.start_the_rest()
-        for lane in lanes:
-            lane.drain()
+        batchers = [Batcher(encoders[name], lambda *_: None) for name in pieces]
+        for batcher, each in zip(batchers, pieces.values(), strict=True):
+            batcher.add(0, each)
+            batcher.start_waiting()
+        for batcher in batchers:
+            batcher.drain()
 
     return len(clips) / seconds(run, repeats)
 
@@ -76,8 +76,7 @@ def figures(bench: Bench) -> Iterator[Figure]:
     yield Figure("Extraction", "its networks alone", alone, ours)
 
     idle = copy.copy(encoders)
-    for part in ("text", "video", "audio"):
-        setattr(idle, part, Idle(getattr(encoders, part), BatchLimit(GPU_BATCH)))
+    idle.loaded = {name: Idle(encoders[name], BatchLimit(GPU_BATCH)) for name in encoders.loaded}
     source, clips = bench.clips(1024 if bench.hardware.is_gpu else 96)
     decoding = plain.decoding(clips)
     if bench.hardware.is_gpu:

@@ -9,12 +9,12 @@ import numpy as np
 import transformers
 
 from mintood.extract import Encoders, Options
-from mintood.extract.options import choose_recipe, pin_models
-from mintood.extract.passes import encode_text
+from mintood.extract.pipeline.text_pass import TextPass
+from mintood.extract.recipes import choose_recipe, pin_models
 from mintood.store import Recipe
-from mintood.store.index import Record
+from mintood.store.features import MODALITIES
 from mintood.store.publish import build_index, publish
-from mintood.store.recipe import MODALITIES
+from mintood.store.record import Record
 from mintood.store.shards import Shards
 
 WORDS = [f"w{number}" for number in range(1000)]
@@ -79,8 +79,8 @@ def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -
     """`count` training clips in 20 classes, as long as MIntRec's: 2.4 s and 9 words on average."""
     recipe, rng, records = encoders.recipe, np.random.default_rng(0), []
     streams = {
-        "video": (recipe.video.fps or 24, encoders.video.model.num_features),
-        "audio": (50 / recipe.audio.pool, encoders.audio.model.config.hidden_size),
+        "video": (recipe["video"]["fps"] or 24, encoders["video"].model.num_features),
+        "audio": (50 / recipe["audio"]["pool"], encoders["audio"].model.config.hidden_size),
     }
     with Shards(path) as shards:
         for number, split in enumerate(["train"] * count + ["dev", "test"] * held_out):
@@ -88,8 +88,8 @@ def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -
             words = " ".join(rng.choice(WORDS, max(round(9 * scale), 1)))
             label, name = str(number // (1 + (number >= count)) % 20), str(number)
             records.append(Record(name, content=name, transcript=words, label=label, split=split))
-            for part, (rate, width) in streams.items():
+            for name, (rate, width) in streams.items():
                 steps = rng.random((int(np.ceil(2.4 * scale * rate)), width), np.float32) - 0.5
-                shards.add(part, recipe.key(part, records[-1].media), steps.astype(np.float16))
-        encode_text(records, encoders, shards)
-    publish(path, build_index(shards, recipe, records), listed_ns=0, seen=None)
+                shards.add(name, recipe.key(name, records[-1].media), steps.astype(np.float16))
+        TextPass("text", encoders, shards).run(records)
+    publish(path, build_index(shards, recipe, records), listed_ns=0, base=None)

@@ -16,7 +16,7 @@ import click
 from inputs import make_clips, random_recipe, save_encoders
 
 from mintood.extract import Encoders
-from mintood.extract.sources import list_source
+from mintood.extract.sources.listing import list_source
 from mintood.runtime.hardware import Hardware
 
 

@@ -11,7 +11,7 @@ import prediction
 import training
 from measure import Bench
 
-from mintood.runtime.command import Job
+from mintood.runtime.command import Command
 from mintood.runtime.options import hardware_options
 
 PARTS = {
@@ -23,7 +23,7 @@ PARTS = {
 }
 
 
-@click.command(cls=Job)
+@click.command(cls=Command)
 @click.argument("source", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(PARTS)), help="By default, all.")
 @hardware_options

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import plain
-import torch
 from inputs import make_store
 from measure import Bench, Figure, seconds
 
 from mintood.extract import Encoders
+from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train import Settings, train
-from mintood.train.batches import Reader
+from mintood.train.data.batches import BatchLoader
 
 
 def _rate(bench: Bench, encoders: Encoders, clips: int, **settings: Any) -> float:
@@ -37,7 +37,7 @@ def batch_figures(bench: Bench) -> Iterator[Figure]:
     store, settings = Store(path), Settings(video_steps=10**6, audio_steps=10**6)
     store.verify()
     widths = {name: store.width(name) for name in store.modalities}
-    reader = Reader(store, widths, settings, False, torch.device("cpu"))
+    loader = BatchLoader(store, widths, settings, False, Hardware.choose("cpu"))
     groups = np.random.default_rng(0).permutation(2048).reshape(-1, settings.batch_size)
     in_memory = [[store.read(name, row) for row in range(2048)] for name in widths]
 
@@ -48,7 +48,7 @@ def batch_figures(bench: Bench) -> Iterator[Figure]:
 
     def read() -> None:
         for rows in groups:
-            reader.read(rows)
+            loader.read(rows)
 
     baseline, ours = (2048 / seconds(each, repeats=9) for each in (copy, read))
     yield Figure("Random batches", "copies from memory", baseline, ours)

@@ -15,10 +15,11 @@ from inputs import make_clips, make_store, random_recipe, save_encoders
 from measure import command, seconds
 
 from mintood.extract import Encoders, Options, extract
-from mintood.runtime.command import Job
+from mintood.runtime.command import Command
 from mintood.store import Store
 from mintood.train import Predictor, train
 from mintood.train.methods import METHODS
+from mintood.train.openset.decisions import decide
 
 
 def show(work: str, taken: float, megabytes: float | None = None, note: str = "") -> None:
@@ -55,10 +56,10 @@ def time_commands(store: Path, clips: int) -> None:
 
 def time_decisions(store: Store) -> None:
     model = Predictor.load(store.path.with_suffix(".model")).model
-    _, examined = next(model.examine(store, np.arange(len(store))))
+    chunk = next(model.forward(store, np.arange(len(store))))
     for rule in ("quantile", "nt", "pareto", "adb", "nsga2"):
-        work = partial(model.judge, examined, replace(model.network.settings, threshold=rule))
-        show(f"every score and {rule}, {len(examined.present):,} clips", seconds(work))
+        work = partial(decide, chunk.groups, replace(model.settings, threshold=rule))
+        show(f"deciding by {rule}, {len(chunk.rows):,} clips", seconds(work))
 
 
 def time_methods(store: Path) -> None:
@@ -72,7 +73,7 @@ def time_methods(store: Path) -> None:
         )
 
 
-@click.command(cls=Job)
+@click.command(cls=Command)
 @click.option("--most", default=100_000, help="The clips in the largest store.")
 def main(most: int) -> None:
     logging.getLogger("mintood").setLevel(logging.ERROR)

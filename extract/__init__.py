@@ -1,4 +1,4 @@
-"""From clips and labels to a store: find, decode, encode, write."""
+"""From clips and labels to features: find, decode, encode, write."""
 
 from typing import TYPE_CHECKING
 
@@ -10,12 +10,4 @@ if TYPE_CHECKING:
     from mintood.extract.options import Options
 
 __all__ = ["Encoders", "Options", "Summary", "download", "extract", "preview"]
-__getattr__ = exports(
-    __name__,
-    Encoders="encoders",
-    Options="options",
-    Summary="job",
-    download="job",
-    extract="job",
-    preview="job",
-)
+__getattr__ = exports(__name__, "options", "encoders", "job")

@@ -4,21 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click import option
 
-from mintood.runtime.command import Job
-from mintood.runtime.options import comma_list, hardware_options, part_of, source_options
+from mintood.runtime.command import Command
+from mintood.runtime.options import PATH, hardware_options, part_of, source_options
 from mintood.runtime.terminal import echo
+from mintood.store.features import PRESETS, feature_options
 
-
-def _layers(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
-    if value is None:
-        return None
-    first, _dash, last = value.partition("-")
-    return click.INT(first), click.INT(last or first)
-
-
-def _fps(_: click.Context, __: click.Parameter, value: str | None) -> float | str | None:
-    return value if value in (None, "all") else click.FLOAT(value)
+MAX_FAILED = "More failed clips than this is exit 1: 5% by default."
 
 
 def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | float:
@@ -29,42 +22,20 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
     return int(value)
 
 
-@click.command(cls=Job, no_args_is_help=True)
-@click.argument("source", required=False, type=click.Path(path_type=Path))
-@click.argument("out", metavar="[OUT.h5]", required=False, type=click.Path(path_type=Path))
-@click.option(
-    "--preset", type=click.Choice(["default", "best", "paper", "small"]), help="The recipe."
-)
-@click.option(
-    "--like", type=click.Path(path_type=Path), metavar="MODEL", help="A trained model's recipe."
-)
-@click.option("--modalities", callback=comma_list, metavar="LIST", help="Of text,video,audio.")
-@click.option("--text-model", metavar="MODEL", help="A hub name or a folder.")
-@click.option("--video-model", metavar="MODEL", help="The same, timm's or transformers'.")
-@click.option("--audio-model", metavar="MODEL", help="The same, of WavLM's family.")
-@click.option(
-    "--sentence-model", metavar="MODEL|never", help="A frozen encoder's view, as `best` has."
-)
-@click.option(
-    "--text-layer", type=int, metavar="N", help="Keep this layer; training tunes the rest."
-)
-@click.option("--audio-layers", callback=_layers, metavar="A-B", help="Average these layers.")
-@click.option("--audio-pool", type=int, metavar="N", help="Average every N steps of 20 ms.")
-@click.option("--fps", callback=_fps, metavar="N|all", help="Frames a second.")
+@click.command(cls=Command, no_args_is_help=True)
+@click.argument("source", required=False, type=PATH)
+@click.argument("out", metavar="[OUT.h5]", required=False, type=PATH)
+@option("--preset", type=click.Choice(PRESETS), help="The recipe.")
+@option("--like", type=PATH, metavar="MODEL", help="A trained model's recipe.")
+@option("--modalities", metavar="LIST", help="Of text,video,audio.")
+@feature_options()
 @source_options
-@click.option("--dry-run", is_flag=True, help="Show how SOURCE is read and what is left to do.")
-@click.option("--download-only", is_flag=True, help="Fetch the models, for nodes with no internet.")
-@click.option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of N.")
-@click.option("--ray", metavar="ADDRESS", help="Do the parts as Ray tasks.")
-@click.option("--prune", is_flag=True, help="Accept that most of SOURCE, or a modality, is gone.")
-@click.option(
-    "--max-failed",
-    default="5%",
-    callback=_count_or_share,
-    show_default=True,
-    metavar="N|N%",
-    help="More failed clips than this is exit 1.",
-)
+@option("--dry-run", is_flag=True, help="Show how SOURCE is read and what is left to do.")
+@option("--download-only", is_flag=True, help="Fetch the models, for nodes with no internet.")
+@option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of N.")
+@option("--ray", metavar="ADDRESS", help="Do the parts as Ray tasks.")
+@option("--prune", is_flag=True, help="Accept that most of SOURCE, or a modality, is gone.")
+@option("--max-failed", metavar="N|N%", callback=_count_or_share, default="5%", help=MAX_FAILED)
 @hardware_options
 @click.version_option(package_name="mintood")
 def main(

@@ -7,26 +7,32 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from mintood.extract.digests import Digests
+from mintood.extract.distributed.gpus import choose_devices, run_on_devices
+from mintood.extract.distributed.parts import Receipts, delete_stale_receipts, split_rows
+from mintood.extract.distributed.ray_cluster import run_on_ray
 from mintood.extract.encoders import Encoders
-from mintood.extract.options import Options, choose_recipe, pin_models
-from mintood.extract.parts import Receipts, split_rows, void_receipts
+from mintood.extract.options import Options
+from mintood.extract.pipeline.task import (
+    ExtractionTask,
+    TaskResult,
+    check_failures,
+    too_many_failed,
+)
 from mintood.extract.plan import Plan, make_plan
-from mintood.extract.share import Outcome, Share, to_record
-from mintood.extract.update import is_untouched, next_index
-from mintood.extract.workers import do_share
-from mintood.runtime.errors import MintoodError, some
+from mintood.extract.recipes import choose_recipe, pin_models
+from mintood.extract.update import next_index, only_other_sources_changed
+from mintood.runtime.errors import format_list
 from mintood.runtime.files import real_path
+from mintood.store.features import modality_of, model_option
 from mintood.store.index import Index, Stamp, read_stamp
 from mintood.store.publish import build_index, locked, publish
-from mintood.store.recipe import MODEL_OPTIONS
+from mintood.store.recipe import NO_MODEL
 from mintood.store.shards import Shards, shard_folder
 from mintood.store.sources import Failure
 
 log = logging.getLogger(__name__)
 
-Place = str | PathLike[str]
-FAILURES_SHOWN_IN_AN_ERROR = 3
+StrPath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -38,146 +44,134 @@ class Summary:
 
 
 def extract(
-    source: Place | None,
-    out: Place,
+    source: StrPath | None,
+    out: StrPath,
     options: Options | None = None,
     encoders: Encoders | None = None,
 ) -> Summary:
     """Bring the store at `out` up to date with `source`, doing only the work that it lacks.
 
-    With no source, the clips are the sentences in `options.text`.
+    `source` is a folder, a table or a media file; with None, the clips are the sentences in
+    `options.text`. Pass the same `encoders` to several calls to load the networks once.
     """
-    out, options, listed_ns = real_path(out), options or Options(), time.time_ns()
+    out, options = real_path(out), options or Options()
+    listed_ns = time.time_ns()
     plan = make_plan(None if source is None else Path(source), out, options)
-    seen = plan.seen
+    base = plan.base
     for note in plan.notes:
         log.info("%s", note)
-    plan = replace(plan, recipe=pin_models(plan.recipe, plan.parts, options, plan.existing))
+    plan = replace(plan, recipe=pin_models(plan.recipe, plan.features, options, plan.existing))
     shard_folder(out).mkdir(parents=True, exist_ok=True)
 
     part, count = options.part or (0, 1)
     rows = split_rows(plan.rows, count)[part] if count > 1 else plan.rows
-    outcome = do_share(Share(rows, out, plan.recipe, options), encoders)
-    failures = outcome.failures
-    for failure in failures:
-        log.warning("%s failed: %s", *failure)
+    result = _run(ExtractionTask(rows, plan.recipe, options), out, encoders)
+    result.log_failures()
+    failures = result.failures
 
     with locked(out):
         shards, receipts = Shards(out), None
         if count > 1:
             receipts = Receipts(out, plan.rows, plan.recipe, count)
-            records = [record for _, record in outcome.records]
+            records = [record for _, record in result.records]
             receipts.write(
-                part, outcome, build_index(shards, plan.recipe, records).shards, listed_ns
+                part, result, build_index(shards, plan.recipe, records).shards, listed_ns
             )
             if (whole := receipts.collect()) is None:
                 # A few bad clips may all fall to one part: the limit is for the whole job.
-                _check_failures(failures, len(plan.rows), options)
+                check_failures(failures, len(plan.rows), options)
                 return Summary(len(records), failures, published=False)
-            outcome = whole
+            result = whole
             if receipts.published.exists():
-                # A second round: the index is this job's own, and other parts may yet mend theirs.
-                seen = read_stamp(out)
+                # A rerun: the index is this job's own, and other parts may yet fix their failures.
+                base = read_stamp(out)
             else:
                 failures = whole.failures
-        clips, total = 0, len(outcome.records) + len(outcome.failures)
-        is_away = _too_many(outcome.failures, total, options)
-        if outcome.records and not (is_away and seen and 2 * len(outcome.failures) > total):
-            index, seen = _merged(plan, outcome, out, shards, options.prune, is_away, seen)
-            if publish(out, index, listed_ns, seen):
-                void_receipts(out, plan.rows, but=receipts.job if receipts else None)
+        clips = 0
+        most_failed = 2 * len(result.failures) > result.total
+        is_unmounted = most_failed and too_many_failed(result.failures, result.total, options)
+        if result.records and not (base and is_unmounted):
+            index, base = _merged(plan, result, out, shards, options, base)
+            if publish(out, index, listed_ns, base):
+                delete_stale_receipts(out, plan.rows, keep=receipts.job if receipts else None)
             if receipts:
                 receipts.published.touch()
             clips = len(index.table["id"])
-    _check_failures(failures if clips else outcome.failures, total, options)
-    return Summary(clips, outcome.failures)
+    check_failures(failures if clips else result.failures, result.total, options)
+    return Summary(clips, result.failures)
+
+
+def _run(task: ExtractionTask, out: Path, encoders: Encoders | None) -> TaskResult:
+    if task.options.ray:
+        return run_on_ray(task, out, task.options.ray)
+    if not encoders and len(devices := choose_devices(task)) > 1:
+        return run_on_devices(task, out, devices)
+    return task.run(Shards(out), encoders)
 
 
 def _merged(
-    plan: Plan,
-    outcome: Outcome,
-    out: Path,
-    shards: Shards,
-    prune: bool,
-    is_away: bool,
-    seen: Stamp | None,
+    plan: Plan, result: TaskResult, out: Path, shards: Shards, options: Options, base: Stamp | None
 ) -> tuple[Index, Stamp | None]:
-    """The next index, and the one that it may replace whichever job listed its source first."""
+    """The next index, and the `base` to publish it over. Another job may have moved that on."""
+    many_failed = too_many_failed(result.failures, result.total, options)
     while True:
-        base = read_stamp(out)
+        current = read_stamp(out)
         old = plan.old
-        if base != plan.seen:
-            old = Index.read(out) if base else None
-        index = next_index(plan, outcome, old, shards, out, prune, is_away)
-        if read_stamp(out) == base:  # where the mount has no locks, it may have changed again
-            return index, base if old and base != seen and is_untouched(plan, old, out) else seen
+        if current != plan.base:
+            old = Index.read(out) if current else None
+        index = next_index(plan, result, old, shards, out, options.prune, many_failed)
+        if read_stamp(out) == current:  # where the mount has no locks, it may have changed again
+            is_merged = old and current != base and only_other_sources_changed(plan, old, out)
+            return index, current if is_merged else base
         shards = Shards(out)
 
 
-def preview(source: Place, out: Place, options: Options | None = None) -> list[str]:
-    """Say how the source is understood and what is left to do. Nothing is written or fetched."""
+def preview(source: StrPath, out: StrPath, options: Options | None = None) -> list[str]:
+    """Lines that say how `extract` would read the source, and what it would have left to do.
+
+    Nothing is written or fetched.
+    """
     out, options = real_path(out), options or Options()
     plan = make_plan(Path(source), out, options)
-    local = [part for part in plan.parts if Path(getattr(plan.recipe, part).model.name).is_dir()]
+    local = [name for name in plan.features if Path(plan.recipe.model(name).name).is_dir()]
     recipe = pin_models(plan.recipe, local, options, plan.existing)
     part, count = options.part or (0, 1)
     rows = split_rows(plan.rows, count)[part]
-    share, shards = Share(rows, out, recipe, options), Shards(out)
-    digests = Digests(share.paths_to_read(), shards)
-    records = [to_record(row, digests.known.get(row.path or "")) for row in rows]
-    tasks = (
-        [] if recipe.segment == "pauses" else share.media_tasks(records, digests.paths(), shards)
-    )
-    files = {*digests.unread, *(task.path for task in tasks)}
+    files, transcripts = ExtractionTask(rows, recipe, options).work_left(Shards(out))
     megabytes = sum(Path(path).stat().st_size for path in files) / 1e6
 
-    def tally(name: str) -> str:
-        counts = Counter(getattr(row, name) or "(none)" for row in rows).most_common()
-        return some([f"{value} ({number:,})" for value, number in counts], 30)
+    def counted(column: str) -> str:
+        counts = Counter(getattr(row, column) or "(none)" for row in rows).most_common()
+        return format_list([f"{value} ({number:,})" for value, number in counts], 30)
 
     return [
         *plan.notes,
-        f"Clips: {len(rows):,}, such as {some([row.id for row in rows[:3]])}",
-        f"Labels: {tally('label')}",
-        f"Splits: {tally('split')}",
-        *(f"{part.capitalize()}: {recipe.describe(part)}" for part in plan.parts),
-        f"To do: {len(files):,} media files ({megabytes:,.1f} MB), "
-        f"{max(map(len, share.text_tasks(records, shards).values()), default=0):,} transcripts",
+        f"Clips: {len(rows):,}, such as {format_list([row.id for row in rows[:3]])}",
+        f"Labels: {counted('label')}",
+        f"Splits: {counted('split')}",
+        *(f"{name.capitalize()}: {recipe.describe(name)}" for name in plan.features),
+        f"To do: {len(files):,} media files ({megabytes:,.1f} MB), {transcripts:,} transcripts",
     ]
 
 
 def download(
-    source: Place | None = None, out: Place | None = None, options: Options | None = None
+    source: StrPath | None = None, out: StrPath | None = None, options: Options | None = None
 ) -> list[str]:
     """Fetch the recipe's models into the cache, and return their names.
 
-    With a source, only those that it and clips like it need.
+    With a `source`, only those that clips like its own need. With `out`, that store's recipe.
     """
     options = options or Options()
     if source:
         plan = make_plan(Path(source), real_path(out) if out else None, options)
-        recipe, parts = plan.recipe, plan.parts
-        if recipe.speech and "text" in parts and {"video", "audio"} & set(parts):
-            parts = sorted({*parts, "speech"})  # for predicting on clips with no transcript
+        recipe, names = plan.recipe, plan.features
     else:
         recipe = choose_recipe(options, None)
-        speech = ["speech"] if recipe.speech and "text" in recipe.modalities else []
-        parts = [*dict.fromkeys([*recipe.modalities, *recipe.text_parts]), *speech]
-    models = {part: getattr(recipe, part).model for part in parts}
-    for part, model in models.items():
-        model.folder(MODEL_OPTIONS[part], patient=True)
-    return [model.name for model in models.values()]
-
-
-def _too_many(failures: list[Failure], total: int, options: Options) -> bool:
-    limit = options.max_failed
-    return len(failures) > min(limit * total if isinstance(limit, float) else limit, total - 1)
-
-
-def _check_failures(failures: list[Failure], total: int, options: Options) -> None:
-    if _too_many(failures, total, options):
-        shown = "; ".join(map(": ".join, failures[:FAILURES_SHOWN_IN_AN_ERROR]))
-        raise MintoodError(
-            f"{len(failures):,} of {total:,} clips failed ({shown}). Finished work is kept: mend "
-            "them and run the same command again, or raise --max-failed."
-        )
+        names = [*recipe.stored]
+    has_media = {modality_of(name) for name in names} > {"text"}
+    if recipe.transcriber and (has_media or not source):  # new clips may have no transcript
+        names = [*dict.fromkeys([*names, recipe.transcriber])]
+    names = [name for name in names if recipe.model(name) != NO_MODEL]
+    for name in names:
+        recipe.model(name).folder(model_option(name), patient=True)
+    return [recipe.model(name).name for name in names]

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
-from math import inf
 from pathlib import Path
 
-from mintood.extract.sources import sentence_id
-from mintood.runtime.errors import MintoodError, some
+from mintood.extract.sources.rows import sentence_id
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.labels import normalize_label, normalize_sentence
-from mintood.store.index import Record
+from mintood.store.record import Record, overlaps, span_of
 from mintood.store.sources import Source
 
 
@@ -31,17 +30,15 @@ def missing_clips(clips: Sequence[Record], records: Sequence[Record]) -> list[Re
         return []
     spans = defaultdict(list)
     for record in records:
-        spans[record.content].append((record.start or 0, record.end or inf))
+        spans[record.content].append(span_of(record.start, record.end))
     sentences = {normalize_sentence(record.transcript or "") for record in records}
 
-    def is_held(old: Record) -> bool:
+    def is_listed(old: Record) -> bool:
         if old.content is None:
             return normalize_sentence(old.transcript or "") in sentences
-        return any(
-            start < (old.end or inf) and (old.start or 0) < end for start, end in spans[old.content]
-        )
+        return any(overlaps(span, span_of(old.start, old.end)) for span in spans[old.content])
 
-    return [old for old in clips if not is_held(old)]
+    return [old for old in clips if not is_listed(old)]
 
 
 def earlier_versions(
@@ -54,9 +51,10 @@ def earlier_versions(
 ) -> list[Source]:
     """The `known` sources that this listing replaces: itself, and any that it contains.
 
-    A source at a new place is told by its clips. `before` has the store's, by id.
+    A source at a new path is recognised by its clips. `before` has the store's clips by id, and
+    `store` is its index. With `prune`, a doubtful match is accepted instead of refused.
     """
-    if found := [each for each in known if _contains(source, each, store)]:
+    if found := [other for other in known if _contains(source, other, store)]:
         return found
     listed = {record.id: record for record in records}
     for other in known:
@@ -82,33 +80,35 @@ def earlier_versions(
     return found
 
 
-def _is_most(part: Sequence[Record], whole: Sequence[Record]) -> bool:
-    """A phrase that fills every day's log counts once."""
-    sizes = [len({x.id if x.content else x.transcript for x in clips}) for clips in (part, whole)]
+def _is_most(some: Sequence[Record], whole: Sequence[Record]) -> bool:
+    """Whether `some` are over half of `whole`. A repeated sentence counts once."""
+    sizes = [len({x.id if x.content else x.transcript for x in clips}) for clips in (some, whole)]
     return 2 * sizes[0] > sizes[1]
 
 
 def _is_same_row(old: Record, new: Record | None) -> bool:
-    """Words alone are too little to go by: many people may read one script."""
+    """Without media, label and columns must match too: many people may read one script."""
     if new is None or not is_same_clip(old, new):
         return False
-    return bool(old.content and new.content) or (_label(old) == _label(new) and _agree(old, new))
+    return bool(old.content and new.content) or (
+        _label(old) == _label(new) and _columns_agree(old, new)
+    )
 
 
 def _similar(clips: Sequence[Record], records: Sequence[Record]) -> list[Record]:
     """The `clips` that `records` may hold renamed, relabelled, cut anew or with media added."""
     missing = {clip.id for clip in missing_clips(clips, records)}
     by_id = {record.id: record for record in records}
-    with_media = {(each.transcript, _label(each)): each for each in records if each.content}
+    with_media = {(clip.transcript, _label(clip)): clip for clip in records if clip.content}
 
     def is_similar(old: Record) -> bool:
         new = by_id.get(old.id) or with_media.get((old.transcript, _label(old)))
-        return bool(old.content or (new and _agree(old, new)))
+        return bool(old.content or (new and _columns_agree(old, new)))
 
     return [old for old in clips if old.id not in missing and is_similar(old)]
 
 
-def _agree(old: Record, new: Record) -> bool:
+def _columns_agree(old: Record, new: Record) -> bool:
     """In the other columns that both have, such as the speaker's."""
     return all(new.columns.get(name, cell) == cell for name, cell in old.columns.items())
 
@@ -139,25 +139,28 @@ def _contains(source: Source, other: Source, store: Path) -> bool:
 def claim_ids(
     records: Sequence[Record], own: set[str], others: Sequence[Source], before: Mapping[str, Record]
 ) -> list[Record]:
-    """The records, under ids that take nothing from `others`. `own` are the source's so far.
+    """The records, with ids that clash with none of `others`. `own` are the source's ids so far.
 
-    A row that another source lists alike is one clip. Otherwise a sentence that is named by its
-    words counts as a repeat, a row that the two have shared parts from the other's as `ID~2`, and
-    any other id is refused.
+    A row that another source lists identically is the same clip. Of the other clashes, a sentence
+    with no id becomes `ID-2`, a row that used to be identical becomes `ID~2`, and the rest are
+    refused.
     """
     owners = {id: other for other in others for id in other.ids}
-    taken, claimed = {record.id for record in records}, []
-    once_ours = own | {id.rpartition("~")[0] for id in own}
+    if not owners:
+        return list(records)
+    taken = {record.id for record in records}
+    claimed = []
+    former_ids = own | {id.rpartition("~")[0] for id in own}
     clashes: dict[str, Source] = {}
 
     def is_free(id: str, record: Record) -> bool:
-        return id not in owners or _is_alike(before[id], record)
+        return id not in owners or _is_identical(before[id], record)
 
     for record in records:
         if not is_free(record.id, record):
             name = sentence_id(record.transcript or "")
             is_sentence = not record.file and record.id.startswith(name)
-            if is_sentence or record.id in once_ours:
+            if is_sentence or record.id in former_ids:
                 stem = f"{name}-" if is_sentence else f"{record.id}~"
                 ids = (f"{stem}{number}" for number in count(2))
                 id = next(id for id in ids if id not in taken and is_free(id, record))
@@ -171,15 +174,15 @@ def claim_ids(
     if clashes:
         other = next(iter(clashes.values()))
         raise MintoodError(
-            f"The store has {some([*clashes])} from another source, {other}, as other clips or "
-            "with other labels, and is left as it is. Give these rows ids of their own in an id "
+            f"The store has {format_list([*clashes])} from another source, {other}, as other clips "
+            "or with other labels, and is left as it is. Give these rows ids of their own in an id "
             "column, use another store, or first remove that source with `mintood-store drop`."
         )
     return claimed
 
 
-def _is_alike(old: Record, new: Record) -> bool:
+def _is_identical(old: Record, new: Record) -> bool:
     are_transcribed = old.transcribed and new.transcribed
     has_same_words = are_transcribed or new.transcript in (None, old.transcript)
-    cells = [(_label(each), each.split, each.columns) for each in (old, new)]
+    cells = [(_label(clip), clip.split, clip.columns) for clip in (old, new)]
     return is_same_clip(old, new) and has_same_words and cells[0] == cells[1]

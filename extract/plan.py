@@ -1,15 +1,17 @@
 """What a job is to do: the source's rows, and the recipe, given what the store remembers."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from mintood.extract.options import Options, choose_recipe
-from mintood.extract.recall import SourceReader
-from mintood.extract.share import media_parts
-from mintood.extract.sources import Row
-from mintood.runtime.errors import UsageError, some
+from mintood.extract.options import Options
+from mintood.extract.pipeline.task import needed_features
+from mintood.extract.recipes import choose_recipe
+from mintood.extract.sources.remembered import SourceReader
+from mintood.extract.sources.rows import Row
+from mintood.runtime.errors import UsageError, format_list
 from mintood.store.index import Index, Stamp, read_stamp
-from mintood.store.recipe import Recipe, ordered_modalities
+from mintood.store.recipe import Recipe
 from mintood.store.sources import Source
 
 
@@ -18,8 +20,8 @@ class Plan:
     rows: list[Row]
     recipe: Recipe
     old: Index | None
-    """The store as the job found it."""
-    seen: Stamp | None
+    base: Stamp | None
+    """The store as the job found it, and its stamp."""
     source: Source
     """How the source was read, for the store to remember."""
     notes: list[str]
@@ -28,48 +30,36 @@ class Plan:
     def existing(self) -> Recipe | None:
         return self.old.recipe if self.old else None
 
-    @property
-    def parts(self) -> list[str]:
-        """The parts of the recipe that some row needs."""
-        cut = self.recipe.segment == "pauses"
-        kinds = {
-            (row.file[row.file.rfind(".") :], row.transcript is None or cut)
-            for row in self.rows
-            if row.path and row.file
-        }
-        parts = {part for end, mute in kinds for part in media_parts(self.recipe, f"_{end}", mute)}
-        if "speech" in parts or any(row.transcript for row in self.rows):
-            parts.update(self.recipe.text_parts)
-        return sorted(parts)
+    @cached_property
+    def features(self) -> list[str]:
+        return needed_features(self.recipe, self.rows)
 
 
 def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
+    """List `source`, or with None the sentences in `options.text`, for the store `out` if any."""
     if out and out.suffix in ("", ".shards"):
         raise UsageError(f"A store is a file with a suffix, such as {out.with_suffix('.h5').name}.")
-    seen = read_stamp(out) if out else None
-    old = Index.read(out) if out and seen else None
-    recipe = choose_recipe(options, old.recipe if old else None)
-    if old and sum(bool(each.ids) for each in old.sources) > 1:  # the others need their modalities
-        recipe = replace(
-            recipe, modalities=ordered_modalities([*recipe.modalities, *old.recipe.modalities])
-        )
+    base = read_stamp(out) if out else None
+    old = Index.read(out) if out and base else None
+    sources = sum(bool(source.ids) for source in old.sources) if old else 0
+    recipe = choose_recipe(options, old.recipe if old else None, sources)
     texts = [options.text] if isinstance(options.text, str) else options.text or []
     if source is None:
-        if not texts or not all(text.strip() for text in texts):
+        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
             raise UsageError("A sentence is empty, and there is no clip to go with it.")
         rows = [Row(str(number), transcript=text) for number, text in enumerate(texts, 1)]
-        return Plan(rows, recipe, old, seen, Source("the given sentences"), [])
+        return Plan(rows, recipe, old, base, Source("the given sentences"), [])
 
     need_media = ("text",) not in (options.modalities, recipe.modalities)
     reader = SourceReader(source, out or Path.cwd(), recipe, options, need_media)
-    listing, read_with = reader.read(old)
+    listing, read_as = reader.read(old)
     rows, notes = listing.rows, list(listing.notes)
     if texts:
         if len(rows) != 1 or len(texts) != 1:
             raise UsageError(f"--text is one clip's transcript, and {source} has {len(rows):,}.")
         rows = [replace(rows[0], transcript=texts[0])]
     if need_media and (absent := [row.file for row in rows if row.file and not row.path]):
-        notes.append(f"Rows with no file ({len(absent):,}): {some(absent, 20)}")
+        notes.append(f"Rows with no file ({len(absent):,}): {format_list(absent, 20)}")
     if need_media and (unlisted := listing.unlisted):
-        notes.append(f"Files with no row ({len(unlisted):,}): {some(unlisted)}")
-    return Plan(rows, replace(recipe, segment=read_with.segment), old, seen, read_with, notes)
+        notes.append(f"Files with no row ({len(unlisted):,}): {format_list(unlisted)}")
+    return Plan(rows, replace(recipe, segment=read_as.segment), old, base, read_as, notes)

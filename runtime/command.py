@@ -13,11 +13,11 @@ from typing import Any
 import click
 
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.runtime.signals import Stopped, handle_sigterm, leave
+from mintood.runtime.signals import Stopped, exit_stopped, handle_sigterm
 from mintood.runtime.terminal import printable
 
 
-class Job(click.Command):
+class Command(click.Command):
     """A command that fails in one message, and stops cleanly on SIGTERM."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -29,7 +29,7 @@ class Job(click.Command):
         try:
             return super().invoke(ctx)
         except Stopped:
-            leave()
+            exit_stopped()
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except UsageError as error:

@@ -13,10 +13,10 @@ DRIVER_FILE = Path("/proc/driver/nvidia/version")
 
 def start_gpu(device: torch.device) -> None:
     """Select the device and run one kernel on it, or say why it cannot be used."""
-    with warnings.catch_warnings(record=True, action="always") as said:
+    with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             if not torch.cuda.is_available():
-                raise RuntimeError(said[0].message if said else "CUDA does not start")
+                raise RuntimeError(caught[0].message if caught else "CUDA does not start")
             torch.cuda.set_device(device)
             # A card that is too old for this build of torch fails only here.
             torch.ones(1, device=device).add(1).item()

@@ -32,7 +32,7 @@ def real_path(path: Path | str | os.PathLike[str]) -> Path:
     except OSError as error:
         if error.errno == errno.ELOOP:
             raise MintoodError(
-                f"{path} is a link that leads back to itself. Mend the link, or name its target."
+                f"{path} is a link that leads back to itself. Fix the link, or name its target."
             ) from error
     return Path(path).resolve()
 
@@ -49,10 +49,10 @@ def atomic_path(target: Path, like: Path | None = None) -> Iterator[Path]:
     with deferred_stop():
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            model = next((each for each in (target, like) if each and each.exists()), None)
+            template = next((path for path in (target, like) if path and path.exists()), None)
             try:
-                partial.touch(0o600 if model else 0o666)
-                wanted = (model or partial).stat()
+                partial.touch(0o600 if template else 0o666)
+                wanted = (template or partial).stat()
                 yield partial
                 _copy_access(wanted, partial)
                 _sync(partial)

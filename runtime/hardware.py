@@ -47,12 +47,12 @@ class Hardware:
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
 
-    def batch(self, on_80_gigabytes: int, for_a_core: int) -> int:
-        """A batch size. A GPU with less memory gets a power of two less, down to an eighth."""
+    def batch_size(self, per_gpu: int, per_core: int) -> int:
+        """`per_gpu` suits 30 GB of memory or more. Smaller GPUs get down to an eighth of it."""
         if not self.is_gpu:
-            return for_a_core * torch.get_num_threads()
+            return per_core * torch.get_num_threads()
         gigabytes = torch.cuda.get_device_properties(self.device).total_memory / 1e9
-        return on_80_gigabytes >> sum(gigabytes < step for step in (30, 14, 7))
+        return per_gpu >> sum(gigabytes < step for step in (30, 14, 7))
 
     @contextmanager
     def memory_guard(self, remedy: str = "use smaller models") -> Iterator[None]:
@@ -64,7 +64,7 @@ class Hardware:
                 f"{self} is out of memory. Free it, choose another with --device, or {remedy}."
             ) from error
 
-    def place(self, network: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
+    def move(self, network: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
         with self.memory_guard():
             network.to(self.device, dtype)
 
@@ -72,18 +72,18 @@ class Hardware:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
 
-def send(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to a device without waiting for the work queued on it."""
     tensor = torch.as_tensor(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-def staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def empty_on_host(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """An empty tensor on the host to gather a batch in: pinned, if it is bound for a GPU."""
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
-def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
+def to_host_async(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
     """Start copying from a device, and return a function that waits for the copy."""
     if not tensor.is_cuda:
         return tensor.numpy
@@ -97,8 +97,8 @@ def fetch(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
     return wait
 
 
-class Unfilled(TorchFunctionMode):
-    """Networks built under this skip their random start, for when every weight will be loaded."""
+class skip_init(TorchFunctionMode):
+    """Skips random initialisation, for networks whose every weight will be loaded."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -109,10 +109,10 @@ class Unfilled(TorchFunctionMode):
 
 
 class BatchLimit:
-    """Runs batches through a network, halving them for good when the device runs out of memory."""
+    """Runs batches through a network, and halves `size` whenever the device runs out of memory."""
 
-    def __init__(self, most: int) -> None:
-        self.most = most
+    def __init__(self, size: int) -> None:
+        self.size = size
 
     def run(
         self, network: Callable[[Sequence[Item]], Result], items: Sequence[Item]
@@ -120,7 +120,7 @@ class BatchLimit:
         """One result for each batch that `items` had to be cut into."""
         results: list[Result] = []
         while len(items):
-            batch = items[: self.most]
+            batch = items[: self.size]
             try:
                 results.append(network(batch))
             except RuntimeError as error:
@@ -130,8 +130,8 @@ class BatchLimit:
                         "The device is out of memory even for a batch of one. Free it, choose "
                         "another with --device, or use smaller models."
                     ) from error
-                self.most = len(batch) // 2
-                log.warning("The device is out of memory: going on in batches of %d.", self.most)
+                self.size = len(batch) // 2
+                log.warning("The device is out of memory: going on in batches of %d.", self.size)
             else:
                 items = items[len(batch) :]
         return results

@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 
-from mintood.runtime.errors import some
+from mintood.runtime.errors import format_list
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
 # A hyphen joins two words. Anywhere else it is a sign, as in `-1`, `score -1` and `A-`.
@@ -28,9 +28,10 @@ def normalize_sentence(text: str) -> str:
     return _casefolded(text).translate(_WORDS_ONLY) or text.strip()
 
 
-def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str | None], list[str]]:
-    """Each label's commonest spelling (None for an empty one), and notes on those merged."""
-    counts, key = Counter(labels), cache(normalize_label)
+def merge_spellings(labels: Sequence[str | None]) -> tuple[list[str | None], list[str]]:
+    """The labels in their commonest spellings (None for an empty one), and a note on each merge."""
+    counts = Counter(filter(None, labels))
+    key = cache(normalize_label)
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in counts.items():
         groups[key(label)][unicodedata.normalize("NFC", " ".join(label.split()))] += count
@@ -38,8 +39,8 @@ def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str | None], list[
     for name, group in sorted(groups.items()):
         kept[name], *others = sorted(group, key=lambda label: (-group[label], label))
         if others:
-            notes.append(f"the label {kept[name]} is also spelt {some(others)}")
-    return {label: kept[key(label)] if key(label) else None for label in counts}, notes
+            notes.append(f"the label {kept[name]} is also spelt {format_list(others)}")
+    return [kept[key(label)] if label and key(label) else None for label in labels], notes
 
 
 def _casefolded(text: str) -> str:

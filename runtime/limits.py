@@ -20,52 +20,54 @@ MAX_NESTING = 100
 MAX_CLASSES = 10_000
 
 
-def check_limit(place: object, amount: int, limit: int, unit: str, remedy: str) -> None:
+def check_limit(where: object, amount: int, limit: int, unit: str, remedy: str) -> None:
     if amount > limit:
-        raise MintoodError(f"{place} has {amount:,} {unit}, and the limit is {limit:,}. {remedy}")
+        raise MintoodError(f"{where} has {amount:,} {unit}, and the limit is {limit:,}. {remedy}")
 
 
-def check_classes(place: object, count: int) -> None:
+def check_classes(where: object, count: int) -> None:
     remedy = "If its labels are not classes, choose another column with --column label=NAME."
-    check_limit(place, count, MAX_CLASSES, "different labels", remedy)
+    check_limit(where, count, MAX_CLASSES, "different labels", remedy)
 
 
-def _too_deep(place: object) -> MintoodError:
-    return MintoodError(f"{place} is nested past the limit of {MAX_NESTING} levels. Flatten it.")
+def _too_deep(where: object) -> MintoodError:
+    return MintoodError(f"{where} is nested past the limit of {MAX_NESTING} levels. Flatten it.")
 
 
-def parse_json(text: str, place: object) -> Any:
-    """Raises ValueError for what is not JSON. `place` names it if it is nested too deep."""
+def parse_json(text: str, where: object) -> Any:
+    """Raises ValueError for what is not JSON. `where` names it if it is nested too deep."""
     try:
         document = json.loads(text)
     except RecursionError:
-        raise _too_deep(place) from None
+        raise _too_deep(where) from None
     if text.count("[") + text.count("{") > MAX_NESTING:
-        _check_nesting(document, place)
+        _check_nesting(document, where)
     return document
 
 
-def parse_toml(text: str, place: object) -> Any:
+def parse_toml(text: str, where: object) -> Any:
     """The same for TOML, where a dotted key takes the square of its depth to parse."""
     keys = (line.partition("#")[0].partition("=")[0] for line in text.splitlines())
     if any(key.count(".") > MAX_NESTING for key in keys):
-        raise _too_deep(place)
+        raise _too_deep(where)
     try:
         document = tomllib.loads(text)
     except RecursionError:
-        raise _too_deep(place) from None
-    _check_nesting(document, place)
+        raise _too_deep(where) from None
+    _check_nesting(document, where)
     return document
 
 
-def _check_nesting(document: Any, place: object) -> None:
+def _check_nesting(document: Any, where: object) -> None:
     level = [document]
     for _ in range(MAX_NESTING + 1):
-        nested = [each for each in level if isinstance(each, dict | list)]
+        nested = [value for value in level if isinstance(value, dict | list)]
         if not nested:
             return
-        level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
-    raise _too_deep(place)
+        level = [
+            x for value in nested for x in (value.values() if isinstance(value, dict) else value)
+        ]
+    raise _too_deep(where)
 
 
 def read_document(path: Path) -> str:

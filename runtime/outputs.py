@@ -1,4 +1,4 @@
-"""Results under a name that the user can reach. We replace only what we wrote.
+"""Output files that the user names. We replace only what we wrote.
 
 Each has a hidden file beside it with its checksum, which tells it from an edited copy.
 """
@@ -58,7 +58,7 @@ def open_output(path: Path, kind: str) -> Iterator[BinaryIO]:
         if not _is_replaceable(target, kind):
             set_aside(target)
         # Both checksums, so that a kill before the rename leaves the old file replaceable.
-        lines = [_checksum(each, kind) for each in (partial, target) if each.exists()]
+        lines = [_checksum(path, kind) for path in (partial, target) if path.exists()]
         write_atomically(_checksum_file(target), "\n".join(lines), like=target)
 
 

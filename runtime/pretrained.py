@@ -8,14 +8,14 @@ from typing import Any
 import torch
 import transformers
 
-from mintood.runtime.errors import MintoodError, first_line, some
+from mintood.runtime.errors import MintoodError, first_line, format_list
 
 _UNUSED = ("pooler.", "masked_spec_embed")
 
 
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
-    """Tell whatever a library makes of a bad checkpoint as one error."""
+    """Turn any error that a bad checkpoint causes into one message."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -40,6 +40,6 @@ def load_pretrained(folder: Path, kind: Any = transformers.AutoModel, **options:
     if missing:
         raise MintoodError(
             f"The checkpoint in {folder} lacks weights that its config asks for: "
-            f"{some(missing, 3)}. Fetch or save it again."
+            f"{format_list(missing, 3)}. Fetch or save it again."
         )
     return model.eval()

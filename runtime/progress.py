@@ -27,11 +27,11 @@ class _Meter:
 
 @contextmanager
 def progress(
-    task: str, total: int, unit: str = "clips", summary: bool = True
+    title: str, total: int, unit: str = "clips", summary: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with each number of newly finished units."""
     meter = _Meter(total, unit)
-    with _display(task, meter) as (show, interval):
+    with _display(title, meter) as (show, interval):
 
         def advance(count: int) -> None:
             meter.done += count
@@ -41,20 +41,20 @@ def progress(
 
         yield advance
     if summary and total:
-        log.info("%s: %s", task, meter)
+        log.info("%s: %s", title, meter)
 
 
 @contextmanager
-def _display(task: str, meter: _Meter) -> Iterator[tuple[Callable[[], None], float]]:
+def _display(title: str, meter: _Meter) -> Iterator[tuple[Callable[[], None], float]]:
     """Yield a function that shows the meter, and the seconds to leave between calls."""
     if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
-        yield lambda: log.info("%s: %s", task, meter), SECONDS_BETWEEN_LINES
+        yield lambda: log.info("%s: %s", title, meter), SECONDS_BETWEEN_LINES
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress
 
-    columns = "{task.description}", BarColumn(), "{task.fields[meter]}"
+    columns = "{title.description}", BarColumn(), "{title.fields[meter]}"
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        line = bar.add_task(task, total=meter.total, meter=meter)
+        line = bar.add_task(title, total=meter.total, meter=meter)
         yield lambda: bar.update(line, completed=meter.done), 0.1

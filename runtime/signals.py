@@ -28,10 +28,10 @@ def _on_sigterm(*_: object) -> None:
     global _requested
     _requested = True
     if not _deferrals:
-        leave()
+        exit_stopped()
 
 
-def leave() -> None:
+def exit_stopped() -> None:
     os.write(2, _NOTICE)
     os._exit(STOPPED)
 

@@ -18,7 +18,7 @@ from zipfile import BadZipFile, ZipFile
 from charset_normalizer import CharsetMatch, from_bytes
 
 from mintood.runtime import limits
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.limits import check_limit
 
 TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".ndjson", ".tsv", ".xlsm", ".xlsx"})
@@ -33,7 +33,7 @@ _LONGEST_HEADING = 1000
 _DIVIDE = "Divide it into several files, and extract each into the same store."
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
-Record = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """The line on which a row begins, and its cells."""
 
 
@@ -41,7 +41,7 @@ Record = tuple[int, list[str]]
 class Table:
     path: Path
     header: list[str]
-    records: list[Record]
+    rows: list[NumberedRow]
     """Each as wide as the header, with no space around a cell. Blank rows are left out."""
     notes: list[str] = field(default_factory=list)
     """What was assumed in reading it."""
@@ -101,9 +101,9 @@ def _check_lines(path: Path, content: bytes) -> None:
         start = end + 1
 
 
-def _long_cell(place: str) -> MintoodError:
+def _long_cell(where: str) -> MintoodError:
     return MintoodError(
-        f"{place} is past the limit of {limits.MAX_CELL_CHARACTERS:,} characters in a cell, or "
+        f"{where} is past the limit of {limits.MAX_CELL_CHARACTERS:,} characters in a cell, or "
         f"{limits.MAX_LINE_BYTES:,} bytes in a line. Shorten it, or close its quotation marks."
     )
 
@@ -124,11 +124,11 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def _find_header(
-    records: Iterable[Record], is_heading: Callable[[str], bool]
+    rows: Iterable[NumberedRow], is_heading: Callable[[str], bool]
 ) -> tuple[tuple[int, int], int]:
     """How much the likeliest row looks like a header, and its line."""
     best, best_line = (0, 0), 0
-    for line, cells in islice((r for r in records if any(r[1])), _HEADER_WITHIN_ROWS):
+    for line, cells in islice((r for r in rows if any(r[1])), _HEADER_WITHIN_ROWS):
         known = len({cell for cell in cells if len(cell) < _LONGEST_HEADING and is_heading(cell)})
         likeness = (known, sum(map(bool, cells)))
         if not best_line or known > best[0] or (known and best[1] == 1 and likeness > best):
@@ -136,7 +136,7 @@ def _find_header(
     return best, best_line
 
 
-def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) -> list[Record]:
+def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) -> list[NumberedRow]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
     declared = re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE)
     if declared:
@@ -153,7 +153,7 @@ def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) ->
 
     is_tsv = path.suffix.lower() == ".tsv"
     try:
-        quoted = [record for record in _split(lines, delimiter, strict=True) if any(record[1])]
+        quoted = [row for row in _split(lines, delimiter, strict=True) if any(row[1])]
     except csv.Error as error:
         is_long = "field limit" in str(error.__cause__)
         bare = _unquoted(lines, delimiter) if is_tsv or not is_long else []
@@ -169,26 +169,26 @@ def _read_delimited(path: Path, text: str, is_heading: Callable[[str], bool]) ->
     return bare if bare and _quotes_are_text(bare, quoted, is_tsv) else quoted
 
 
-def _unquoted(lines: Sequence[str], delimiter: str) -> list[Record]:
+def _unquoted(lines: Sequence[str], delimiter: str) -> list[NumberedRow]:
     """The rows with quotation marks taken as text, or none if they then differ in width."""
-    records: list[Record] = []
+    rows: list[NumberedRow] = []
     with suppress(csv.Error):  # a cell past the limit
-        for record in _split(lines, delimiter, quoting=csv.QUOTE_NONE):
-            if any(record[1]):
-                if records and len(record[1]) != len(records[0][1]):
+        for row in _split(lines, delimiter, quoting=csv.QUOTE_NONE):
+            if any(row[1]):
+                if rows and len(row[1]) != len(rows[0][1]):
                     return []
-                records.append(record)
-        return records
+                rows.append(row)
+        return rows
     return []
 
 
-def _readable(records: Iterable[Record]) -> Iterator[Record]:
+def _readable(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
     """Those before any cell past the limit, which a wrong delimiter can make."""
     with suppress(csv.Error):
-        yield from records
+        yield from rows
 
 
-def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[Record]:
+def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[NumberedRow]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, **dialect)
     line = 1
     try:
@@ -199,7 +199,7 @@ def _split(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[Rec
         raise csv.Error(f"line {line}") from error
 
 
-def _quotes_are_text(bare: list[Record], quoted: list[Record], is_tsv: bool) -> bool:
+def _quotes_are_text(bare: list[NumberedRow], quoted: list[NumberedRow], is_tsv: bool) -> bool:
     """Choose between two readings that both parse. TSV is written with and without quoting."""
     header = bare[0][1]
     if any(cell.startswith('"') for cell in header):
@@ -231,18 +231,20 @@ def _read_json_lines(path: Path, text: str, notes: list[str]) -> Table:
         objects.append((line, cells))
     header = list(dict.fromkeys(key for _, cells in objects for key in cells))
     _check_size(path, len(objects), len(header))
-    records = [(line, [cells.get(key, "") for key in header]) for line, cells in objects]
-    return _tidy(path, [(0, header), *records], notes)
+    rows = [(line, [cells.get(key, "") for key in header]) for line, cells in objects]
+    return _tidy(path, [(0, header), *rows], notes)
 
 
-def _read_workbook(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[Record], list[str]]:
+def _read_workbook(
+    path: Path, is_heading: Callable[[str], bool]
+) -> tuple[list[NumberedRow], list[str]]:
     import openpyxl
 
     sheets = {}
     try:
         with warnings.catch_warnings(action="ignore"):
             content = io.BytesIO(_read_bytes(path, limits.MAX_FILE_BYTES))
-            unpacked = sum(part.file_size for part in ZipFile(content).infolist())
+            unpacked = sum(member.file_size for member in ZipFile(content).infolist())
             check_limit(path, unpacked, limits.MAX_FILE_BYTES, "bytes unpacked", "Save it as .csv.")
             book = openpyxl.load_workbook(content, read_only=True, data_only=True)
             for sheet in book.worksheets:
@@ -263,19 +265,19 @@ def _read_workbook(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[
     name, *rivals = [name for name, (likeness, _) in headers.items() if likeness[0] == most_known]
     if rivals:
         raise MintoodError(
-            f"{path}: the sheets {some([name, *rivals])} could each be the table. Keep one, or"
-            " save each as a file of its own."
+            f"{path}: the sheets {format_list([name, *rivals])} could each be the table. Keep one, "
+            "or save each as a file of its own."
         )
     width = max(len(cells) for _, cells in sheets[name])
-    records = [
+    rows = [
         (line, cells + [""] * (width - len(cells)))
         for line, cells in sheets[name]
         if line >= headers[name][1]
     ]
-    return records, [f"only the sheet {name} is read"] if len(headers) > 1 else []
+    return rows, [f"only the sheet {name} is read"] if len(headers) > 1 else []
 
 
-def _read_sheet(path: Path, sheet: Any) -> Iterator[Record]:
+def _read_sheet(path: Path, sheet: Any) -> Iterator[NumberedRow]:
     width = filled = 0
     for line, row in enumerate(sheet.iter_rows(), 1):
         cells = [_spell_cell(cell) for cell in row]
@@ -310,18 +312,18 @@ def _spell(value: object) -> str:
     return str(value).strip()
 
 
-def _tidy(path: Path, records: list[Record], notes: list[str]) -> Table:
+def _tidy(path: Path, rows: list[NumberedRow], notes: list[str]) -> Table:
     """Take the header off, and make every row as wide as it."""
-    if not records or not records[0][1]:
+    if not rows or not rows[0][1]:
         raise MintoodError(f"{path} is empty. A table needs a header and a row for each clip.")
-    first_line, header = records[0]
+    first_line, header = rows[0]
     if first_line > 1:
         notes.append(f"the header is on line {first_line}")
     width = len(header)
-    _check_size(path, len(records), width)
-    rows, short = [], []
-    for record in islice(records, 1, None):
-        line, cells = record
+    _check_size(path, len(rows), width)
+    body, short = [], []
+    for row in islice(rows, 1, None):
+        line, cells = row
         if max(map(len, cells), default=0) > limits.MAX_CELL_CHARACTERS:
             raise _long_cell(f"{path}, line {line}")
         if any(cells[width:]):
@@ -335,7 +337,7 @@ def _tidy(path: Path, records: list[Record], notes: list[str]) -> Table:
             cells[:] = (cells + [""] * width)[:width]
         # Tables joined end to end repeat their header.
         if any(cells) and (cells != header or width == 1):
-            rows.append(record)
+            body.append(row)
     if short:
-        notes.append(f"cells missing at the end of line {some(short)} are taken as empty")
-    return Table(path, header, rows, [f"{path.name}: {note}" for note in notes])
+        notes.append(f"cells missing at the end of line {format_list(short)} are taken as empty")
+    return Table(path, header, body, [f"{path.name}: {note}" for note in notes])

@@ -14,7 +14,7 @@ from mintood.runtime.errors import MintoodError, first_line
 from mintood.runtime.files import file_digest, write_atomically
 from mintood.runtime.limits import read_json
 
-_SETTINGS = (
+_CONFIG_FILES = (
     "config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -41,9 +41,10 @@ class Weights:
     revision: str = ""
 
     def folder(self, option: str, patient: bool = False) -> Path:
-        """The model's files, from the cache if they are there. `option` is how users name it.
+        """The model's files, from the cache if they are there.
 
-        With `patient`, a slow hub is waited for even if the cache may already have every file.
+        `option` is the command-line option that names the model, for messages. With `patient`, a
+        slow hub is waited for even if the cache may already have every file.
         """
         if not Path(self.name).is_dir():
             return _download(self, option, patient)
@@ -57,7 +58,7 @@ class Weights:
     def pinned(self, option: str) -> "Weights":
         """This model as it is now, with its digest."""
         folder = self.folder(option)
-        identity = _identity(folder)
+        identity = _folder_digest(folder)
         if Path(self.name).is_dir():
             return Weights(str(folder), identity)
         return Weights(self.name, identity, revision=folder.name)
@@ -69,7 +70,7 @@ class Weights:
     def checked_folder(self, option: str) -> Path:
         """The folder, provided that it still holds the weights that were pinned."""
         folder = self.folder(option)
-        if _identity(folder) != self.digest:
+        if _folder_digest(folder) != self.digest:
             raise MintoodError(
                 f"{self.name} is not the model that the features were made with: its files "
                 f"differ. Name the right one with {option}."
@@ -93,23 +94,23 @@ def depth_of(folder: Path) -> int:
     raise MintoodError(f"{folder} is no text or audio encoder: its config gives no layer count.")
 
 
-def _identity(folder: Path) -> str:
-    paths = _matching(folder, _SETTINGS) + weight_files(folder)
-    digests = (_digest_once(path, _state(path)) for path in paths)
+def _folder_digest(folder: Path) -> str:
+    paths = _matching(folder, _CONFIG_FILES) + weight_files(folder)
+    digests = (_cached_digest(path, _state(path)) for path in paths)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 
 
 def _state(path: Path) -> str:
-    """Names a file as it is now. Nothing can alter one and keep its change time."""
+    """A key for a file's present state. No edit can keep its change time."""
     status = path.stat()
     facts = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 @cache
-def _digest_once(path: Path, state: str) -> bytes:
-    """Large files' digests are noted on disk: reading them is a tenth of a cold start."""
-    note = _notes() / f"{state}.digest"
+def _cached_digest(path: Path, state: str) -> bytes:
+    """Large files' digests are cached on disk: reading them is a tenth of a cold start."""
+    note = _our_cache() / f"{state}.digest"
     with suppress(OSError):
         return note.read_bytes()
     digest = file_digest(path)
@@ -119,7 +120,7 @@ def _digest_once(path: Path, state: str) -> bytes:
     return digest
 
 
-def _notes() -> Path:
+def _our_cache() -> Path:
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
     return Path(HF_ASSETS_CACHE) / "mintood"
@@ -144,25 +145,22 @@ def _download(weights: Weights, option: str, patient: bool) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     name, revision, cached = weights.name, weights.revision or None, None
-    fetched = _notes()
+    fetched = _our_cache()
     try:
         config = try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(config, str) and _is_whole(Path(config).parent):
             cached = Path(config).parent
             is_ours = (fetched / cached.name).exists()
-            if is_ours or (weights.digest and weights.digest == _identity(cached)):
+            if is_ours or (weights.digest and weights.digest == _folder_digest(cached)):
                 return cached
         files = hub.list_files(name, revision, is_cached=bool(cached) and not patient)
-        offered = next((each for each in _FORMATS if fnmatch.filter(files, each[0])), None)
-        if not (offered and "config.json" in files):
+        formats = next(
+            (patterns for patterns in _FORMATS if fnmatch.filter(files, patterns[0])), ()
+        )
+        if not (formats and "config.json" in files):
             raise LookupError("it has no config.json, or no weights that torch can read")
-        patterns = [*_SETTINGS, *offered]
-        wanted = [
-            file
-            for file in files
-            if "/" not in file and any(fnmatch.fnmatch(file, each) for each in patterns)
-        ]
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+        wanted: Any = {"allow_patterns": [*_CONFIG_FILES, *formats], "ignore_patterns": "*/*"}
+        folder = Path(snapshot_download(name, revision=revision, **wanted))
     except Exception as error:  # the hub client raises its HTTP library's errors unwrapped
         if cached:
             return cached

@@ -9,4 +9,4 @@ if TYPE_CHECKING:
     from mintood.store.recipe import Recipe
 
 __all__ = ["Clip", "Recipe", "Store"]
-__getattr__ = exports(__name__, Clip="reader", Store="reader", Recipe="recipe")
+__getattr__ = exports(__name__, "recipe", "reader")

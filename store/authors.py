@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.files import file_digest, real_path
 from mintood.runtime.progress import progress
 from mintood.runtime.tables import read_table
 from mintood.runtime.weights import Weights
 from mintood.store.embeddings import add_embeddings
-from mintood.store.index import Index, Record, read_stamp
+from mintood.store.features import ordered_modalities
+from mintood.store.index import Index, read_stamp
 from mintood.store.pickles import load_arrays
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.reader import Store
-from mintood.store.recipe import IMPORTED, MODALITIES, PRESETS, Recipe, TextRecipe, key_of
+from mintood.store.recipe import IMPORTED, Recipe, key_of
+from mintood.store.record import Record
 from mintood.store.shards import Shards
 
 log = logging.getLogger(__name__)
@@ -77,9 +79,9 @@ def import_authors(folder: Path, out: Path, *, text_model: str | None = None) ->
     The text is stored at layer 0 of `text_model`, by default bert-base-uncased as in the paper.
     """
     out, listed_ns = real_path(out), time.time_ns()
-    seen = read_stamp(out)
-    old = Index.read(out) if seen else None
-    clips = _stamped(_list_clips(folder.absolute()))
+    base = read_stamp(out)
+    old = Index.read(out) if base else None
+    clips = _with_digests(_list_clips(folder.absolute()))
     records = [clip.record for clip in clips]
     recipe = _recipe({name for clip in clips for name in clip.pickles}, text_model, old)
     if old:
@@ -90,7 +92,7 @@ def import_authors(folder: Path, out: Path, *, text_model: str | None = None) ->
             _convert(clips, modality, recipe, shards)
         add_embeddings(filter(None, (record.transcript for record in records)), recipe, shards)
     with locked(out):
-        publish(out, build_index(shards, recipe, records), listed_ns, seen)
+        publish(out, build_index(shards, recipe, records), listed_ns, base)
     return Store(out)
 
 
@@ -140,7 +142,7 @@ def _pickles_in(folder: Path) -> dict[str, Path]:
 
 
 def _corpus_of(path: Path) -> _Corpus:
-    for _, cells in read_table(path).records[:1]:
+    for _, cells in read_table(path).rows[:1]:
         for corpus in _CORPORA:
             if re.fullmatch(corpus.first_cell, cells[0]):
                 return corpus
@@ -161,7 +163,7 @@ def _read_records(path: Path, corpus: _Corpus, split: str | None) -> list[Record
     if re.fullmatch(corpus.first_cell, table.header[0]):
         raise MintoodError(f"{path} begins with a clip. Add a header row.")
     records = []
-    for line, cells in table.records:
+    for line, cells in table.rows:
         label = corpus.codes.get(cells[at + 1], cells[at + 1]) if split else _OOD
         if corpus.codes and label not in corpus.codes.values():
             raise MintoodError(
@@ -186,8 +188,8 @@ def _keep(clips: dict[str, _Clip], clip: _Clip, table: Path) -> None:
         raise MintoodError(f"{table} repeats the clip {clip.key}. Remove one of its rows.")
 
 
-def _stamped(clips: Sequence[_Clip]) -> list[_Clip]:
-    """Give each clip a content, which its pickles stand for as a media file would."""
+def _with_digests(clips: Sequence[_Clip]) -> list[_Clip]:
+    """Set each record's `content`. Its pickles take the place of a media file."""
     digest = cache(file_digest)
 
     def content(clip: _Clip) -> str:
@@ -198,18 +200,16 @@ def _stamped(clips: Sequence[_Clip]) -> list[_Clip]:
 
 
 def _recipe(media: set[str], text_model: str | None, old: Index | None) -> Recipe:
-    model = (
-        Weights(text_model) if text_model else (old.recipe if old else PRESETS["paper"]).text.model
-    )
-    text = TextRecipe(model.pinned("--text-model"), layer=0)
-    modalities = tuple(name for name in MODALITIES if name == "text" or name in media)
-    recipe = replace(PRESETS["paper"], text=text, speech=None, modalities=modalities)
-    return recipe.with_part("video", model=IMPORTED).with_part("audio", model=IMPORTED)
+    recipe = Recipe.preset("paper")
+    model = Weights(text_model) if text_model else (old.recipe if old else recipe).model("text")
+    features = {name: {**recipe[name], "model": IMPORTED} for name in _PICKLES}
+    features["text"] = {"model": model.pinned("--text-model"), "layer": 0}
+    return Recipe(features, ordered_modalities(["text", *media]))
 
 
 def _check_only_updates(out: Path, old: Index, recipe: Recipe, records: Sequence[Record]) -> None:
     if not (
-        old.recipe.video.model == old.recipe.audio.model == IMPORTED
+        all(old.recipe.model(name) == IMPORTED for name in _PICKLES)
         and set(old.recipe.modalities) <= set(recipe.modalities)
         and set(old.table["id"]) <= {record.id for record in records}
     ):
@@ -230,11 +230,12 @@ def _convert(clips: Sequence[_Clip], modality: str, recipe: Recipe, shards: Shar
         missing = [name for name in keys if name not in features]
         if len(missing) == len(keys):
             raise MintoodError(
-                f"{path} has none of the tables' clips, such as {missing[0]}; it has"
-                f" {some(list(features), 3) or 'nothing'}. Use the pickle made for these tables."
+                f"{path} has none of the tables' clips, such as {missing[0]}; it has "
+                f"{format_list(list(features), 3) or 'nothing'}. Use the pickle made for these "
+                "tables."
             )
         if missing:
-            log.warning("%s lacks %s, kept without %s.", path, some(missing), modality)
+            log.warning("%s lacks %s, kept without %s.", path, format_list(missing), modality)
         with progress(f"Importing {modality}", len(keys)) as advance:
             for name, key in keys.items():
                 steps = _as_steps(features.pop(name, []), f"{path}: {name}")
@@ -248,19 +249,19 @@ def _convert(clips: Sequence[_Clip], modality: str, recipe: Recipe, shards: Shar
                 advance(1)
 
 
-def _as_steps(value: Any, place: str) -> np.ndarray:
+def _as_steps(value: Any, where: str) -> np.ndarray:
     """An array-like of (steps, width) or (steps, 1, width), as fp16 (steps, width)."""
     try:
         array = np.asarray(value, np.float32)
     except (TypeError, ValueError) as error:
-        raise MintoodError(f"{place} is not an array. Save it as (steps, width).") from error
+        raise MintoodError(f"{where} is not an array. Save it as (steps, width).") from error
     if not array.size:
         return np.empty((0, 1), np.float16)
     if array.ndim < 2 or array.shape[1:-1] not in ((), (1,)):
-        raise MintoodError(f"{place} has the shape {array.shape}. Save it as (steps, width).")
+        raise MintoodError(f"{where} has the shape {array.shape}. Save it as (steps, width).")
     if not np.abs(array).max() <= np.finfo(np.float16).max:
         raise MintoodError(
-            f"{place} has values that are not finite or are past 65,504, which half precision"
+            f"{where} has values that are not finite or are past 65,504, which half precision"
             " cannot hold. Extract that clip again, or remove its row."
         )
     return np.ascontiguousarray(array.reshape(len(array), -1), np.float16)

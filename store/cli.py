@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from mintood.runtime.command import Job
+from mintood.runtime.command import Command
+from mintood.runtime.errors import format_list
 from mintood.runtime.terminal import echo, printable
 
 store_argument = click.argument("path", metavar="STORE", type=click.Path(path_type=Path))
@@ -17,7 +18,7 @@ def main() -> None:
     """Look into, check, fill and tidy a store of features."""
 
 
-@main.command(cls=Job)
+@main.command(cls=Command)
 @store_argument
 @click.option("--json", "as_json", is_flag=True, help="Print it for programs.")
 def info(path: Path, as_json: bool) -> None:
@@ -36,12 +37,11 @@ def info(path: Path, as_json: bool) -> None:
         return
     size = f"{decimal(facts['bytes'])} in {facts['shards']:,} shards"
     echo(f"{path}: {len(store):,} clips, {len(store.failed):,} failed, {size}")
-    for modality, count in facts["modalities"].items():
-        echo(f"  {modality}: {count:,} clips; {store.recipe.describe(modality)}")
-    if sentences := int(store.steps("sentence").sum()):
-        echo(f"  sentence: {sentences:,} clips; {store.recipe.describe('sentence')}")
+    for name, count in facts["features"].items():
+        echo(f"  {name}: {count:,} clips; {store.recipe.describe(name)}")
     if facts["transcribed"]:
-        echo(f"  transcribed: {facts['transcribed']:,}; {store.recipe.describe('speech')}")
+        transcriber = store.recipe.describe(store.recipe.transcriber or "")
+        echo(f"  transcribed: {facts['transcribed']:,}; {transcriber}")
     for source, count in facts["sources"].items():
         echo(f"  source: {count:,} clips; {source}")
     splits = {name: facts["labels"].get(name) for name in ("train", "dev", "test", "")}
@@ -50,7 +50,7 @@ def info(path: Path, as_json: bool) -> None:
     for name in counts:
         table.add_column(name, justify="right")
     for label in sorted({label for labels in counts.values() for label in labels}):
-        cells = (f"{each.get(label, 0):,}" for each in counts.values())
+        cells = (f"{sizes.get(label, 0):,}" for sizes in counts.values())
         table.add_row(printable(label) or "(none)", *cells)
     Console(markup=False, emoji=False).print("", table)
     for failure in store.failed:
@@ -59,7 +59,7 @@ def info(path: Path, as_json: bool) -> None:
         echo(f"missing shard: {name}")
 
 
-@main.command(cls=Job)
+@main.command(cls=Command)
 @store_argument
 def verify(path: Path) -> None:
     """Check every checksum."""
@@ -69,7 +69,7 @@ def verify(path: Path) -> None:
     echo(f"{path} is whole: {len(store):,} clips, {upkeep.verify(store):,} shards checked.")
 
 
-@main.command("import", cls=Job)
+@main.command("import", cls=Command)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @store_argument
 @click.option("--text-model", metavar="MODEL", help="A BERT: bert-base-uncased by default.")
@@ -81,7 +81,7 @@ def import_(folder: Path, path: Path, text_model: str | None) -> None:
     echo(f"{path}: {len(store):,} clips ({', '.join(store.modalities)})")
 
 
-@main.command(cls=Job)
+@main.command(cls=Command)
 @store_argument
 @click.argument("out", metavar="OUT.npz", type=click.Path(dir_okay=False, path_type=Path))
 def export(path: Path, out: Path) -> None:
@@ -90,11 +90,10 @@ def export(path: Path, out: Path) -> None:
     from mintood.store.export import export
 
     store = Store(path)
-    export(store, out)
-    echo(f"{out}: {len(store):,} clips ({', '.join(store.modalities)})")
+    echo(f"{out}: {len(store):,} clips ({', '.join(export(store, out))})")
 
 
-@main.command(cls=Job)
+@main.command(cls=Command)
 @store_argument
 @click.argument("source", type=click.Path(path_type=Path))
 def drop(path: Path, source: Path) -> None:
@@ -104,7 +103,7 @@ def drop(path: Path, source: Path) -> None:
     echo(f"{drop_source(path, source):,} clips left {path}. `mintood-store gc` erases them.")
 
 
-@main.command(cls=Job)
+@main.command(cls=Command)
 @store_argument
 @click.option("--all", "everything", is_flag=True, help="Also the work of unfinished jobs.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
@@ -112,7 +111,6 @@ def gc(path: Path, everything: bool, dry_run: bool) -> None:
     """Erase all that is left of clips and features that the store no longer has."""
     from rich.filesize import decimal
 
-    from mintood.runtime.errors import some
     from mintood.store.erasure import collect_garbage
 
     files, size, spared, shared_with = collect_garbage(path, everything, dry_run)
@@ -121,6 +119,6 @@ def gc(path: Path, everything: bool, dry_run: bool) -> None:
         echo(f"Kept {spared:,} that an unfinished job may need; --all deletes them.")
     if shared_with:
         echo(
-            f"Not erased: shards that {some(shared_with)} also uses. Delete or update that store, "
-            "and run gc again."
+            f"Not erased: shards that {format_list(shared_with)} also uses. Delete or update that "
+            "store, and run gc again."
         )

@@ -15,12 +15,13 @@ from mintood.store.shards import Shards
 
 def add_embeddings(transcripts: Iterable[str], recipe: Recipe, shards: Shards) -> None:
     """Store each transcript's token ids and embeddings, as extraction does at layer 0."""
-    folder = recipe.text.model.folder("--text-model")
+    model = recipe.model("text")
+    folder = model.folder("--text-model")
     config = read_config(folder)
     files = [folder / "model.safetensors", folder / "tokenizer.json"]
     if config.get("model_type") != "bert" or not all(map(Path.exists, files)):
         raise MintoodError(
-            f"{recipe.text.model.name} is not a BERT with model.safetensors and tokenizer.json. "
+            f"{model.name} is not a BERT with model.safetensors and tokenizer.json. "
             "Give --text-model one that is, such as google-bert/bert-base-uncased."
         )
     with safe_open(files[0], "numpy") as file:
@@ -29,16 +30,16 @@ def add_embeddings(transcripts: Iterable[str], recipe: Recipe, shards: Shards) -
     # The original checkpoints call LayerNorm's parameters gamma and beta.
     scale = weights.get("LayerNorm.weight", weights.get("LayerNorm.gamma"))
     shift = weights.get("LayerNorm.bias", weights.get("LayerNorm.beta"))
-    places = weights["position_embeddings.weight"] + weights["token_type_embeddings.weight"][0]
+    positions = weights["position_embeddings.weight"] + weights["token_type_embeddings.weight"][0]
     tokenizer = Tokenizer.from_file(str(files[1]))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(len(places))
+    tokenizer.enable_truncation(len(positions))
     for transcript in dict.fromkeys(transcripts):
         key = recipe.key("text", transcript)
-        if not shards.has_whole("text", key):
+        if not shards.has_feature("text", key):
             ids = np.array(tokenizer.encode(transcript).ids, np.int32)
             ids = ids if len(ids) > tokenizer.num_special_tokens_to_add(False) else ids[:0]
-            summed = weights["word_embeddings.weight"][ids] + places[: len(ids)]
+            summed = weights["word_embeddings.weight"][ids] + positions[: len(ids)]
             spread = np.sqrt(summed.var(1, keepdims=True) + config.get("layer_norm_eps", 1e-12))
             states = (summed - summed.mean(1, keepdims=True)) / spread * scale + shift
             shards.add("tokens", key, ids[:, None])

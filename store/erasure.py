@@ -17,21 +17,15 @@ import numpy as np
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import PARTIAL, hidden_name, real_path
 from mintood.runtime.progress import progress
+from mintood.store.features import array_names
 from mintood.store.index import Index, read_stamp
-from mintood.store.publish import (
-    build_index,
-    feature_key,
-    last_finished_ns,
-    locked_store,
-    republish,
-)
+from mintood.store.publish import build_index, last_finished_ns, locked_store, republish
 from mintood.store.shards import (
-    FEATURE_KINDS,
     RECEIPTS,
     SHARD_NAMES,
     ShardError,
     Shards,
-    kind_of,
+    array_name,
     read_keys,
     read_shard,
     shard_folder,
@@ -49,21 +43,23 @@ class Collected(NamedTuple):
 
 
 def collect_garbage(path: Path, everything: bool = False, dry_run: bool = False) -> Collected:
-    """Erase the features, transcripts and digests of clips that have left, and what kills left.
+    """Erase the features, transcripts and digests of clips that have left, and unfinished writes.
 
     Files newer than the last finished extraction may be a job's work, and stay unless `everything`.
     """
     path = real_path(path)
     folder = shard_folder(path)
     with locked_store(path):
-        seen, index, finished_ns = read_stamp(path), Index.read(path), last_finished_ns(path)
+        base = read_stamp(path)
+        index = Index.read(path)
+        finished_ns = last_finished_ns(path)
         neighbours = _neighbours(path)
-        live, cached = _live_features(index), _LiveCache([index, *neighbours.values()])
+        live = _live_features(index)
         listed = [folder / name for name in index.shards]
-        mixed = [shard for shard in listed if not read_keys(shard) <= live[kind_of(shard)]]
+        mixed = [shard for shard in listed if not read_keys(shard) <= live[array_name(shard)]]
 
         unlisted = {*folder.glob(SHARD_NAMES)} - {*listed}
-        stale = [shard for shard in folder.glob(f"cache/{SHARD_NAMES}") if cached.is_stale(shard)]
+        stale = _LiveCache([index, *neighbours.values()]).stale_shards(folder)
         unused = [*unlisted, *stale, *_leftovers(path)]
         spared = {
             file
@@ -71,35 +67,37 @@ def collect_garbage(path: Path, everything: bool = False, dry_run: bool = False)
             if file.stat().st_mtime_ns > finished_ns
             and not (file in unlisted and _is_redundant(file, live))
         }
-        doomed = {file.name: file for file in [*mixed, *unused] if file not in spared}
-        shared_with = [other for other, each in neighbours.items() if doomed.keys() & each.shards]
+        garbage = {file.name: file for file in [*mixed, *unused] if file not in spared}
+        shared_with = [
+            other for other, theirs in neighbours.items() if garbage.keys() & theirs.shards
+        ]
         for other in shared_with:
             for name in neighbours[other].shards:
-                doomed.pop(name, None)
-        size = sum(file.stat().st_size for file in doomed.values())
+                garbage.pop(name, None)
+        size = sum(file.stat().st_size for file in garbage.values())
 
         if not dry_run:
             shards = Shards(path, only=[shard.name for shard in listed if shard not in mixed])
             with progress("Rewriting", len(mixed), "shards", summary=False) as advance:
                 for shard in mixed:
-                    size -= _copy(shard, live[kind_of(shard)], shards)
+                    size -= _copy(shard, live[array_name(shard)], shards)
                     advance(1)
             for shard in {*stale} - spared:
-                size -= _copy(shard, cached.keys_in(shard), shards)
+                size -= _copy(shard, stale[shard], shards)
             if mixed:
-                republish(path, _relocated(index, shards), seen)
-            for file in doomed.values():
+                republish(path, _relocated(index, shards), base)
+            for file in garbage.values():
                 file.unlink(missing_ok=True)
-    return Collected(len(doomed), max(size, 0), len(spared), shared_with)
+    return Collected(len(garbage), max(size, 0), len(spared), shared_with)
 
 
-def _live_features(index: Index) -> dict[str, set[bytes | None]]:
-    records = [*index.records()]
-    keys = {
-        kind: {feature_key(index.recipe, kind, record) for record in records}
-        for kind in FEATURE_KINDS
-    }
-    return defaultdict(set, keys)
+def _live_features(index: Index) -> dict[str, set[bytes]]:
+    """The keys that the index needs, by array."""
+    live: dict[str, set[bytes]] = defaultdict(set)
+    for name in index.recipe.stored:
+        keys = {record.feature_key(index.recipe, name) for record in index.records()}
+        live.update(dict.fromkeys(array_names(name), keys))
+    return live
 
 
 class _LiveCache:
@@ -113,27 +111,29 @@ class _LiveCache:
                 if record.content:
                     self.contents.add(record.content)
                     self.keys.add(record._replace(start=None, end=None).pauses_key)
-                    if index.recipe.speech:
-                        self.keys.add(index.recipe.key("speech", record.media))
+                    if transcriber := index.recipe.transcriber:
+                        self.keys.add(record.feature_key(index.recipe, transcriber))
 
-    def keys_in(self, shard: Path) -> set[bytes]:
-        try:
-            arrays = read_shard(shard)[0]
-        except ShardError:
-            return set()
-        if kind_of(shard) == "digest":  # keyed by a path and its times, which no index has
-            return {key for key in arrays if arrays[key].tobytes().hex() in self.contents}
-        return arrays.keys() & self.keys
+    def stale_shards(self, folder: Path) -> dict[Path, set[bytes]]:
+        """The cache's shards that hold anything else, each with the keys to keep."""
+        stale: dict[Path, set[bytes]] = {}
+        for shard in folder.glob(f"cache/{SHARD_NAMES}"):
+            try:
+                arrays = read_shard(shard)[0]
+            except ShardError:
+                arrays = {}
+            live = arrays.keys() & self.keys
+            if array_name(shard) == "digest":  # keyed by a path and its times, which no index has
+                live = {key for key in arrays if arrays[key].tobytes().hex() in self.contents}
+            if not live or live != arrays.keys():
+                stale[shard] = live
+        return stale
 
-    def is_stale(self, shard: Path) -> bool:
-        keys = self.keys_in(shard)
-        return not keys or keys != read_keys(shard)
 
-
-def _is_redundant(shard: Path, live: dict[str, set[bytes | None]]) -> bool:
+def _is_redundant(shard: Path, live: dict[str, set[bytes]]) -> bool:
     """Whether no job can need it, as after a `gc` that was killed."""
     try:
-        return read_keys(shard) <= live[kind_of(shard)]
+        return read_keys(shard) <= live[array_name(shard)]
     except ShardError:
         return True
 
@@ -169,11 +169,12 @@ def _copy(shard: Path, keys: set, shards: Shards) -> int:
     """Write the arrays with these keys to a new shard, and return their size."""
     if not keys:
         return 0
-    kind, (arrays, shards.provenance), size = kind_of(shard), read_shard(shard), 0
+    name, size = array_name(shard), 0
+    arrays, shards.provenance = read_shard(shard)
     shards.like = shard
     for key in filter(keys.__contains__, arrays):
-        if not shards.has(kind, key):
-            shards.add(kind, key, arrays[key])
+        if not shards.has(name, key):
+            shards.add(name, key, arrays[key])
             size += arrays[key].nbytes
     shards.flush()
     return size
@@ -181,10 +182,10 @@ def _copy(shard: Path, keys: set, shards: Shards) -> int:
 
 def _relocated(index: Index, shards: Shards) -> Index:
     found = build_index(shards, index.recipe, [*index.records()])
-    for kind, places in index.places.items():
-        if not np.array_equal(places["steps"], found.places[kind]["steps"]):
+    for name, places in index.places.items():
+        if not np.array_equal(places["steps"], found.places[name]["steps"]):
             raise MintoodError(
-                f"The {kind} features in {shards.folder} are not those that the index lists, and "
+                f"The {name} features in {shards.folder} are not those that the index lists, and "
                 "nothing was deleted. Run mintood-extract again first."
             )
     return replace(index, places=found.places, shards=found.shards)

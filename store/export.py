@@ -6,29 +6,25 @@ import numpy as np
 
 from mintood.runtime.errors import UsageError
 from mintood.runtime.outputs import check_output, open_output
-from mintood.runtime.progress import progress
-from mintood.store.reader import Store
+from mintood.store.feature_set import FeatureSet
 
 
-def export(store: Store, out: Path) -> None:
-    """Write an `.npz` with each clip's id, label, split and mean over time.
+def export(data: FeatureSet, out: Path) -> list[str]:
+    """Write an `.npz` with each clip's id, label, split and features, and return the features.
 
-    Where a clip lacks a modality, its row is NaN and `has_MODALITY` is false.
+    Each is averaged over time. Where a clip lacks one, its row is NaN and `has_NAME` is false.
     """
     if out.suffix != ".npz":
         raise UsageError(f"{out} must end in .npz: features are exported as NumPy arrays.")
     check_output(out, "exports")
     arrays = {
-        name: np.array([cell or "" for cell in store.column(name)])
+        name: np.array([cell or "" for cell in data.column(name)])
         for name in ("id", "label", "split")
     }
-    for modality in store.modalities:
-        arrays[f"has_{modality}"] = store.steps(modality) > 0
-        arrays[modality] = np.full((len(store), store.width(modality)), np.nan, np.float32)
-        with progress(f"Pooling {modality}", len(store), summary=False) as advance:
-            for row, mean in enumerate(store.means(modality, range(len(store)))):
-                if mean is not None:
-                    arrays[modality][row] = mean
-                advance(1)
+    features = [name for name in data.recipe.stored if data.steps(name).any()]
+    for name in features:
+        arrays[f"has_{name}"] = data.steps(name) > 0
+        arrays[name] = data.pooled(name, np.arange(len(data)))
     with open_output(out, "exports") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
+    return features

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,44 +14,21 @@ import numpy as np
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import real_path
-from mintood.store.recipe import Recipe, key_of
-from mintood.store.shards import FEATURE_KINDS, hdf5_in_memory
+from mintood.store.features import stored_arrays
+from mintood.store.recipe import Recipe
+from mintood.store.record import Record
+from mintood.store.shards import hdf5_in_memory
 from mintood.store.sources import Failure, Source, sources_from_json
+from mintood.store.upgrade_store import upgrade_index
 
 FORMAT = "mintood-store"
 VERSION = 3
 PLACE = np.dtype([("shard", "<i4"), ("start", "<i8"), ("steps", "<i4"), ("crc32", "<u4")])
-"""A row of `places/KIND`. A clip that lacks the modality has shard -1 and no steps."""
-
-
-class Record(NamedTuple):
-    """A row of the clip table."""
-
-    id: str
-    file: str | None = None
-    content: str | None = None
-    """A digest of the media file."""
-    start: float | None = None
-    end: float | None = None
-    transcript: str | None = None
-    transcribed: bool = False
-    label: str | None = None
-    split: str | None = None
-    columns: Mapping[str, str] = {}
-
-    @property
-    def media(self) -> str:
-        """What the clip's video, audio and transcription depend on, apart from the recipe."""
-        return f"{self.content} {self.start or 0:.3f} {self.end or 0:.3f}"
-
-    @property
-    def pauses_key(self) -> bytes:
-        """Names the utterances that `--segment pauses` finds in it."""
-        return key_of(f"pauses {self.media}")
+"""A row of `places/NAME`. A clip that lacks the array has shard -1 and no steps."""
 
 
 class Stamp(NamedTuple):
-    """Tells one state of an index from another, and which is the newer."""
+    """Identifies one state of an index, and orders it among others."""
 
     digest: str
     listed_ns: int
@@ -66,7 +43,7 @@ class Index:
     places: dict[str, np.ndarray]
     shards: list[str]
     sources: list[Source]
-    """A clip that none lists was imported, or comes from a store of format 1 or 2."""
+    """A clip may be listed by none, as an imported one is."""
     version: int = VERSION
     """Of the file that it was read from."""
 
@@ -80,31 +57,21 @@ class Index:
     @classmethod
     def read(cls, path: Path) -> "Index":
         with _opened(path) as file:
-
-            def load(name: str) -> Any:
-                return json.loads(file[name][()].tobytes())
-
-            def places(kind: str) -> np.ndarray:
-                if kind == "sentence" and file.attrs["version"] == 1:
-                    return nowhere(len(file["places/text"]))
-                return file[f"places/{kind}"][()]
-
-            recipe = Recipe.from_json(load("recipe"))
-            table = {name: load(f"clips/{name}") for name in Record._fields}
-            failed = [Failure(**failure) for failure in load("failed")]
-            if file.attrs["version"] >= 3:
-                sources = sources_from_json(load("sources"), table["id"], failed)
-            else:  # only the last source's name and options, and not which clips were its own
-                last = {"name": "", **load("source"), "segment": recipe.segment}
-                sources = [Source(**last, failed=failed)]
-            return cls(
-                recipe,
-                table,
-                {kind: places(kind) for kind in FEATURE_KINDS},
-                load("shards"),
-                sources,
-                int(file.attrs["version"]),
-            )
+            version = int(file.attrs["version"])
+            names = [name for name in file if name not in ("clips", "places")]
+            documents = {name: json.loads(file[name][()].tobytes()) for name in names}
+            upgrade_index(documents, version)
+            table = {name: json.loads(file["clips"][name][()].tobytes()) for name in Record._fields}
+            recipe = Recipe.from_json(documents["recipe"])
+            places = {
+                array: file["places"][array][()]
+                if name in recipe.features
+                else no_places(len(table["id"]))
+                for array, name in stored_arrays().items()
+            }
+            failed = [Failure(**failure) for failure in documents["failed"]]
+            sources = sources_from_json(documents["sources"], table["id"], failed)
+            return cls(recipe, table, places, documents["shards"], sources, version)
 
     def to_hdf5(self, listed_ns: int) -> tuple[memoryview, Stamp]:
         rows = {id: row for row, id in enumerate(self.table["id"])}
@@ -124,16 +91,16 @@ class Index:
 
             for name, document in documents.items():
                 save(name, np.frombuffer(json.dumps(document).encode(), np.uint8))
-            for kind, places in self.places.items():
-                save(f"places/{kind}", places)
+            for name, places in self.places.items():
+                save(f"places/{name}", places)
             stamp = Stamp(digest.hexdigest()[:32], listed_ns)
             file.attrs.update(format=np.bytes_(FORMAT), version=VERSION)
             file.attrs.update(digest=np.bytes_(stamp.digest), listed_ns=listed_ns)
         return buffer.getbuffer(), stamp
 
 
-def nowhere(clips: int) -> np.ndarray:
-    """The places of clips that all lack a kind of feature."""
+def no_places(clips: int) -> np.ndarray:
+    """The places of clips that all lack an array."""
     return np.full(clips, np.array((-1, 0, 0, 0), PLACE))
 
 

@@ -8,55 +8,49 @@ from typing import Any
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import real_path, write_atomically
 from mintood.runtime.limits import read_json
+from mintood.store.upgrade_model import FORMATS_WITHOUT_CHECKSUMS, upgrade_config
 
 FORMAT = "mintood-model"
-VERSION = 3
-CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
+VERSION = 4
+CONFIG = "config.json"
 
 
 class DamagedModel(MintoodError):
     def __init__(self, path: Path, fault: str) -> None:
         super().__init__(
-            f"{path} {fault}. Copy the folder again, or run the same mintood-train to mend it."
+            f"{path} {fault}. Copy the folder again, or run the same mintood-train to repair it."
         )
         self.summary = f"{path} {fault}"
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
     config = {"format": FORMAT, "version": VERSION, **config}
-    write_atomically(
-        folder / CONFIG, json.dumps(config | {"checksum": _checksum(config)}, indent=2)
-    )
+    config["checksum"] = _checksum(config)
+    write_atomically(folder / CONFIG, json.dumps(config, indent=2))
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:
-    """None unless the folder is a run of ours.
-
-    `files` has a checksum for each finished file: None in formats 1 and 2, which kept none.
-    """
+    """None unless the folder is a run of ours. `files` has each finished file's checksum."""
     path = folder / CONFIG
     if not real_path(path).is_file():
         return None
     try:
         config = read_json(path)
     except (ValueError, MintoodError) as error:
-        if (folder / WEIGHTS).exists():
-            raise DamagedModel(path, f"is damaged ({str(error).rstrip('.')})") from error
-        return None
+        raise DamagedModel(path, f"is damaged ({str(error).rstrip('.')})") from error
     if not isinstance(config, dict) or not (config.get("format") == FORMAT or "checksum" in config):
         return None
-    checksum, version = config.pop("checksum", None), config.get("version")
-    is_old = version in (1, 2) and checksum is None
-    is_whole = checksum == _checksum(config)
-    if isinstance(version, int) and version > VERSION and (is_whole or checksum is None):
+    checksum = config.pop("checksum", None)
+    version = config.get("version")
+    is_intact = checksum == _checksum(config)
+    if isinstance(version, int) and version > VERSION and (is_intact or checksum is None):
         raise MintoodError(
             f"{folder} has format {version}, and this mintood reads up to {VERSION}. "
             "Upgrade mintood."
         )
-    if not (is_old or is_whole):
+    if not (is_intact or (checksum is None and version in FORMATS_WITHOUT_CHECKSUMS)):
         raise DamagedModel(path, "is damaged or was edited (its checksum differs)")
-    if is_old:
-        config["files"] = {name: None for name in (WEIGHTS, METRICS) if (folder / name).exists()}
+    upgrade_config(config, folder)
     return config
 
 

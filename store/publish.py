@@ -3,14 +3,15 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cache
 from pathlib import Path
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import lock_folder, write_atomically
-from mintood.store.index import Index, Record, Stamp, no_store, nowhere, read_stamp
+from mintood.store.features import array_names, stored_arrays
+from mintood.store.index import Index, Stamp, no_places, no_store, read_stamp
 from mintood.store.recipe import Recipe
-from mintood.store.shards import FEATURE_KINDS, Shards, shard_folder
+from mintood.store.record import Record
+from mintood.store.shards import Shards, shard_folder
 from mintood.store.sources import Source
 
 _FINISHED = ".finished"
@@ -28,46 +29,36 @@ def locked_store(path: Path) -> AbstractContextManager[None]:
     return locked(path)
 
 
-def feature_key(recipe: Recipe, kind: str, record: Record) -> bytes | None:
-    """None if the record has nothing that this kind of feature could be made from."""
-    part = "text" if kind == "tokens" else kind
-    if part in recipe.text_parts:
-        return recipe.key(part, record.transcript) if record.transcript else None
-    return recipe.key(part, record.media) if record.content and part in recipe.modalities else None
-
-
 def build_index(
     shards: Shards, recipe: Recipe, records: Sequence[Record], sources: Sequence[Source] = ()
 ) -> Index:
     """Point each record at its features on disk. Those that are not there are marked missing."""
     numbers: dict[str, int] = {}
-    places = {}
-    keys_of = cache(lambda kind: [feature_key(recipe, kind, record) for record in records])
-    for kind in FEATURE_KINDS:
-        found = shards.places(kind)
-        places[kind] = nowhere(len(records))
-        for row, key in enumerate(keys_of("text" if kind == "tokens" else kind) if found else ()):
-            place = found.get(key or b"")
-            if place:  # with no steps, its shard is still wanted: it says that the track is absent
-                number = numbers.setdefault(place.shard, len(numbers))
-                if place.steps:
-                    places[kind][row] = number, *place[1:]
-    table = {name: [record[at] for record in records] for at, name in enumerate(Record._fields)}
+    places = {array: no_places(len(records)) for array in stored_arrays()}
+    for name in recipe.stored:
+        keys = [record.feature_key(recipe, name) for record in records]
+        for array in array_names(name):
+            for row, place in enumerate(map(shards.places(array).get, keys)):
+                if place:  # with no steps, its shard still records that the track is absent
+                    number = numbers.setdefault(place.shard, len(numbers))
+                    if place.steps:
+                        places[array][row] = number, *place[1:]
+    table = {name: [record[i] for record in records] for i, name in enumerate(Record._fields)}
     return Index(recipe, table, places, list(numbers), list(sources))
 
 
-def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> bool:
+def publish(path: Path, index: Index, listed_ns: int, base: Stamp | None) -> bool:
     """Replace the index, and return whether that changed it. Call it while `locked`.
 
-    `seen` is the index that the job found at its start. Clocks are compared only if another job
-    has published since, so that a wrong clock cannot lock a store for good.
+    `listed_ns` is when the job listed its source, and `base` the index that it found then. Clocks
+    are compared only if another job has published since, so a wrong one cannot lock a store.
     """
     content, stamp = index.to_hdf5(listed_ns)
     current = read_stamp(path)
     if current and current.digest == stamp.digest:
         _mark_finished(path)
         return False
-    if current and current != seen and current.listed_ns > listed_ns:
+    if current and current != base and current.listed_ns > listed_ns:
         newer = Index.read(path)
         if (newer.recipe.identities, newer.table) == (index.recipe.identities, index.table):
             return False  # the same job, started twice
@@ -80,13 +71,13 @@ def publish(path: Path, index: Index, listed_ns: int, seen: Stamp | None) -> boo
     return True
 
 
-def republish(path: Path, index: Index, seen: Stamp | None) -> None:
-    """Replace the index `seen` with an edit that no extraction made. Call it while `locked`."""
-    if not seen or read_stamp(path) != seen:  # some mounts have no locks
+def republish(path: Path, index: Index, base: Stamp | None) -> None:
+    """Replace the index `base` with an edit that no extraction made. Call it while `locked`."""
+    if not base or read_stamp(path) != base:  # some mounts have no locks
         raise MintoodError(f"A job has published {path} meanwhile. Run this command again.")
     finished_ns = last_finished_ns(path)
     os.utime(_mark_finished(path), ns=(finished_ns, finished_ns))
-    write_atomically(path, index.to_hdf5(seen.listed_ns)[0])
+    write_atomically(path, index.to_hdf5(base.listed_ns)[0])
 
 
 def last_finished_ns(path: Path) -> int:

@@ -1,177 +1,128 @@
-"""What was run to make a store's features, and the keys that follow from it."""
+"""How a store's features were made, and the keys that follow from it."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
-from mintood.runtime.errors import UsageError
+from mintood.runtime.errors import MintoodError
 from mintood.runtime.weights import Weights
+from mintood.store.features import FEATURES, MODALITIES, Input
 
-MODALITIES = ("text", "video", "audio")
-MODEL_OPTIONS = {name: f"--{name}-model" for name in (*MODALITIES, "sentence")} | {
-    "speech": "--transcribe"
-}
-"""How users name the model of each part of a recipe."""
-LAST = -1
-"""Stands for a model's last layer until its depth is known."""
 IMPORTED = Weights("imported", digest="imported")
 """The model behind features that were made elsewhere."""
+NO_MODEL = Weights("no model", digest="no model")
+"""That of a feature whose entry names none."""
 
-
-@dataclass(frozen=True)
-class TextRecipe:
-    model: Weights
-    layer: int
-    """0 is the embeddings."""
-
-
-@dataclass(frozen=True)
-class VideoRecipe:
-    model: Weights
-    fps: float | None
-    """None keeps every frame."""
-
-
-@dataclass(frozen=True)
-class AudioRecipe:
-    model: Weights
-    layers: tuple[int, int]
-    """The first and the last of the layers that are averaged."""
-    pool: int
-    resampler: str = "ffmpeg"
-
-
-@dataclass(frozen=True)
-class SentenceRecipe:
-    """One more vector for each transcript, from an encoder that is never tuned."""
-
-    model: Weights
-
-
-@dataclass(frozen=True)
-class SpeechRecipe:
-    model: Weights
-    language: str | None = None
-    """None detects it in each clip."""
+Config = Mapping[str, Any]
+"""One feature's `model`, as `Weights`, and its options. A model has no digest until it is used."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A model has no digest until some clip needs it."""
+    """A table of features, each of which `mintood.store.features` declares."""
 
-    text: TextRecipe
-    video: VideoRecipe
-    audio: AudioRecipe
-    speech: SpeechRecipe | None
-    """None never transcribes."""
+    features: Mapping[str, Config]
     modalities: tuple[str, ...] = MODALITIES
+    """Only the features of these are extracted."""
     segment: str | None = None
-    sentence: SentenceRecipe | None = None
+
+    @classmethod
+    def preset(cls, preset: str) -> "Recipe":
+        features = {}
+        for name, feature in FEATURES.items():
+            if feature.presets.keys() & {"default", preset}:
+                config = {**feature.presets.get("default", {}), **feature.presets.get(preset, {})}
+                model = config.get("model")
+                features[name] = config | {"model": Weights(model) if model else NO_MODEL}
+        return cls(features)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        configs = {name: {**c, "model": asdict(c["model"])} for name, c in self.features.items()}
+        saved = {name: configs.get(name) for name in FEATURES}
+        return saved | {"modalities": self.modalities, "segment": self.segment}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
-        def fields(name: str, **typed: Any) -> dict[str, Any]:
-            return saved[name] | typed | {"model": Weights(**saved[name]["model"])}
+        def config(options: dict[str, Any]) -> Config:
+            ranges = {key: tuple(value) for key, value in options.items() if type(value) is list}
+            return options | ranges | {"model": Weights(**options["model"])}
 
-        return cls(
-            TextRecipe(**fields("text")),
-            VideoRecipe(**fields("video")),
-            AudioRecipe(**fields("audio", layers=tuple(saved["audio"]["layers"]))),
-            SpeechRecipe(**fields("speech")) if saved["speech"] else None,
-            tuple(saved["modalities"]),
-            saved["segment"],
-            SentenceRecipe(**fields("sentence")) if saved.get("sentence") else None,
-        )
+        if unknown := [key for key in saved.keys() - FEATURES.keys() if type(saved[key]) is dict]:
+            raise MintoodError(f"This mintood has no feature {min(unknown)!r}. Upgrade mintood.")
+        features = {name: config(saved[name]) for name in FEATURES if saved.get(name)}
+        return cls(features, tuple(saved["modalities"]), saved["segment"])
+
+    def __getitem__(self, name: str) -> Config:
+        return self.features[name]
+
+    def model(self, name: str) -> Weights:
+        return self[name]["model"]
+
+    def changed(self, name: str, **changes: Any) -> "Recipe":
+        """A copy with another model or other options for one feature, which it may gain."""
+        config = {**self.features.get(name, {}), **changes}
+        return replace(self, features={**self.features, name: config})
+
+    def without(self, *names: str) -> "Recipe":
+        return replace(self, features={k: v for k, v in self.features.items() if k not in names})
+
+    @cached_property
+    def stored(self) -> tuple[str, ...]:
+        """The features that are extracted and stored, in the table's order."""
+        return tuple(name for name in self._extracted if FEATURES[name].reader != "transcript")
+
+    @cached_property
+    def by_input(self) -> dict[Input, tuple[str, ...]]:
+        """The same, by what they are made from."""
+        return {
+            input: tuple(name for name in self.stored if FEATURES[name].input == input)
+            for input in get_args(Input)
+        }
+
+    @cached_property
+    def transcriber(self) -> str | None:
+        """The entry that gives clips with no transcript one, if there is such an entry."""
+        return next((name for name in self._extracted if name not in self.stored), None)
 
     @property
-    def text_parts(self) -> tuple[str, ...]:
-        """The parts that every transcript goes through."""
-        parts = ("text", "sentence") if self.sentence else ("text",)
-        return parts if "text" in self.modalities else ()
-
-    def with_part(self, name: str, **changes: Any) -> "Recipe":
-        """A copy with changes to one of the parts that `MODEL_OPTIONS` names."""
-        return replace(self, **{name: replace(getattr(self, name), **changes)})
+    def _extracted(self) -> list[str]:
+        return [name for name in self.identities if FEATURES[name].modality in self.modalities]
 
     @cached_property
     def identities(self) -> dict[str, str]:
-        """For each part, all that changes its output and nothing else."""
-        parts = self.to_json()
-        if self.video.fps is not None:
-            parts["video"]["fps"] = float(self.video.fps)
+        """For each feature, all that changes its values and nothing else."""
         return {
-            name: json.dumps(part | {"model": part["model"]["digest"]}, sort_keys=True)
-            for name in MODEL_OPTIONS
-            if (part := parts[name])
+            name: json.dumps({**self[name], "model": self.model(name).digest}, sort_keys=True)
+            for name in FEATURES
+            if name in self.features
         }
 
-    def key(self, part: str, source: str) -> bytes:
-        """Names the output of one part for a transcript, or for `Record.media`."""
-        return key_of(f"{part}\n{self.identities[part]}\n{source}")
+    def key(self, name: str, content: str) -> bytes:
+        """The key of a feature of some `content`: a transcript, or a `Record.media`."""
+        return key_of(f"{name}\n{self.identities[name]}\n{content}")
 
-    def describe(self, part: str) -> str:
-        """One part in words, such as `microsoft/wavlm-base-plus, layers 1-6, pool 4, ...`."""
-        fields = self.to_json()[part]
-        if fields is None:
+    def describe(self, name: str) -> str:
+        """A feature in words, such as `microsoft/wavlm-base-plus, layers 1-6, pool 4`."""
+        if name not in self.features:
             return "never"
-        model = fields.pop("model")
-        name = f"{model['name']} ({model['digest'][:8]})" if model["digest"] else model["name"]
-        return ", ".join([name, *(_in_words(field, value) for field, value in fields.items())])
+        model = self.model(name)
+        title = f"{model.name} ({model.digest[:8]})" if len(model.digest) == 32 else model.name
+        options = [
+            _in_words(name, *option) for option in self[name].items() if option[0] != "model"
+        ]
+        return ", ".join([title, *options])
 
 
-def _in_words(field: str, value: Any) -> str:
-    if field == "layers":
-        value = f"{value[0]}-{value[1]}"
-    elif value is None:
-        value = "all" if field == "fps" else "detected"
-    elif field == "fps":
-        value = f"{value:g}"
-    return f"{field} {value}"
+def _in_words(name: str, option: str, value: Any) -> str:
+    if value is None:
+        return f"{option} {FEATURES[name].flags[option].none}"
+    if isinstance(value, tuple):
+        return f"{option} {'-'.join(map(str, value))}"
+    return f"{option} {value:g}" if isinstance(value, float) else f"{option} {value}"
 
 
 def key_of(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:16]
-
-
-def ordered_modalities(names: Iterable[str]) -> tuple[str, ...]:
-    """Check names that a user gave, and put them in the usual order."""
-    given = {name.lower() for name in names}
-    if not given or not given <= set(MODALITIES):
-        raise UsageError(
-            f"Modalities are some of {', '.join(MODALITIES)}; got {', '.join(sorted(given))!r}."
-        )
-    return tuple(name for name in MODALITIES if name in given)
-
-
-TIMM_SWIN_B = "timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k"
-"""The default in stores of formats 1 and 2. Naming their preset again does not change it."""
-PRESETS = {
-    "default": Recipe(
-        TextRecipe(Weights("google-bert/bert-base-uncased"), layer=4),
-        VideoRecipe(Weights("microsoft/swin-base-patch4-window7-224"), fps=4.0),
-        AudioRecipe(Weights("microsoft/wavlm-base-plus"), layers=(1, 6), pool=4),
-        SpeechRecipe(Weights("openai/whisper-base")),
-    ),
-    "small": Recipe(
-        TextRecipe(Weights("sentence-transformers/all-MiniLM-L6-v2"), layer=2),
-        VideoRecipe(Weights("timm/swin_tiny_patch4_window7_224.ms_in1k"), fps=2.0),
-        AudioRecipe(Weights("facebook/wav2vec2-base-960h"), layers=(1, 6), pool=4),
-        SpeechRecipe(Weights("openai/whisper-tiny")),
-    ),
-}
-PRESETS["best"] = replace(
-    PRESETS["default"],
-    sentence=SentenceRecipe(Weights("sentence-transformers/all-roberta-large-v1")),
-)
-PRESETS["paper"] = (
-    PRESETS["default"]
-    .with_part("text", layer=0)
-    .with_part("video", fps=None)
-    .with_part("audio", layers=(LAST, LAST), pool=1, resampler="librosa")
-)

@@ -1,6 +1,6 @@
-"""Shards: immutable HDF5 files, each holding arrays of one kind under 16-byte keys.
+"""Shards: immutable HDF5 files, each holding arrays of one name under 16-byte keys.
 
-A shard is named `KIND-ID-CRC.h5`. The id is repeated inside it, and the CRC-32 covers the whole
+A shard is named `NAME-ID-CRC.h5`. The id is repeated inside it, and the CRC-32 covers the whole
 file, so a shard can be checked with nothing but itself.
 """
 
@@ -15,18 +15,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import write_atomically
+from mintood.store.features import stored_arrays
+from mintood.store.memory import ArrayCache
 
 log = logging.getLogger(__name__)
 
-FEATURE_KINDS = ("text", "tokens", "video", "audio", "sentence")
-"""Any other kind, such as a file's digest or a transcript, is a cache that no index points to."""
 SHARD_NAMES = f"*-{'[0-9a-f]' * 16}-{'[0-9a-f]' * 8}.h5"
 RECEIPTS = f"receipts/{'[0-9a-f]' * 16}-*.json"
 FLUSH_SECONDS = 20
@@ -34,7 +34,7 @@ FLUSH_BYTES = 64 << 20
 
 
 class Place(NamedTuple):
-    """Where an array lies. No steps means that the clip is known to lack that modality."""
+    """Where an array lies. No steps means that the clip is known to lack that feature."""
 
     shard: str
     start: int
@@ -52,7 +52,7 @@ class ShardError(MintoodError):
 
 
 def shard_folder(index: Path) -> Path:
-    """`out.h5` has `out.shards`. Any other suffix stays, lest `a.v1` and `a.v2` share a folder."""
+    """`out.h5` has `out.shards`. Any other suffix stays, so `a.v1` and `a.v2` differ."""
     return index.with_name(f"{index.name.removesuffix('.h5')}.shards")
 
 
@@ -73,18 +73,19 @@ def _opened(path: Path) -> Iterator[h5py.File]:
 
 
 class Shard:
-    """A reader for any thread or forked process. It holds its file open only with `keep`."""
+    """A reader for any thread or forked process. It holds its file open only with `keep_open`."""
 
     _kept: int | None = None
 
-    def __init__(self, path: Path, keep: bool = False) -> None:
+    def __init__(self, path: Path, keep_open: bool = False) -> None:
         with _opened(path) as file:
             values = file["values"]
             self.offset: int = values.id.get_offset() or 0
             self.width: int = values.shape[1]
             self.dtype: np.dtype = values.dtype
-        self.path, self._row_bytes = path, self.width * self.dtype.itemsize
-        if keep:
+        self.path = path
+        self._row_bytes = self.width * self.dtype.itemsize
+        if keep_open:
             self._kept = self._descriptor()
             weakref.finalize(self, os.close, self._kept)
 
@@ -109,7 +110,7 @@ class Shard:
             raise ShardError(self.path, "is missing") from None
 
 
-def kind_of(shard: Path) -> str:
+def array_name(shard: Path) -> str:
     return shard.name.partition("-")[0]
 
 
@@ -144,90 +145,80 @@ def hdf5_in_memory(buffer: io.BytesIO) -> h5py.File:
     return h5py.File(buffer, "w", libver="v110", alignment_threshold=1, alignment_interval=64)
 
 
-class Shards:
-    """Everything in a store's shard folder, by kind and key, whichever job wrote it.
+class Shards(ArrayCache):
+    """Everything in a store's shard folder, whichever job wrote it.
 
     As a context manager it saves what was added, however the block ends. With `only`, it sees
-    just the shards of those names and the ones that it writes.
+    just the shard files listed there and the ones that it writes.
     """
 
     def __init__(self, index: Path, only: Collection[str] | None = None) -> None:
+        super().__init__()
         self.folder = shard_folder(index)
-        self.provenance = ""
         self.like = index
         """New shards get this file's permissions."""
         self._only = None if only is None else set(only)
         self._places: dict[str, dict[bytes, Place]] = {}
         self._readers: dict[str, Shard] = {}
-        self._pending: dict[str, dict[bytes, np.ndarray]] = defaultdict(dict)
         self._pending_bytes = 0
         self._flushed = time.monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self.flush()
-
-    def places(self, kind: str) -> dict[bytes, Place]:
+    def places(self, name: str) -> dict[bytes, Place]:
         """What is on disk."""
-        if kind not in self._places:
-            self._places[kind] = {}
-            for path in sorted(self._folder_of(kind).glob(f"{kind}-*.h5")):
+        if name not in self._places:
+            self._places[name] = {}
+            for path in sorted(self._folder_of(name).glob(f"{name}-*.h5")):
                 try:
                     if self._only is None or path.name in self._only:
-                        self._scan(kind, path)
+                        self._scan(name, path)
                 except ShardError:
                     log.warning("The shard %s is damaged: its work will be redone.", path)
-        return self._places[kind]
+        return self._places[name]
 
-    def has(self, kind: str, key: bytes) -> bool:
-        return key in self.places(kind) or key in self._pending[kind]
+    def steps(self, name: str, key: bytes) -> int | None:
+        place = self.places(name).get(key)
+        return place.steps if place else super().steps(name, key)
 
-    def has_whole(self, part: str, key: bytes) -> bool:
-        """A transcript's states and token ids lie in two shards, and a kill may leave only one."""
-        return self.has(part, key) and (part != "text" or self.has("tokens", key))
-
-    def get(self, kind: str, key: bytes) -> np.ndarray | None:
-        if key in self._pending[kind]:
-            return self._pending[kind][key]
-        place = self.places(kind).get(key)
+    def get(self, name: str, key: bytes) -> np.ndarray | None:
+        place = self.places(name).get(key)
         if place is None:
-            return None
+            return super().get(name, key)
         if place.shard not in self._readers:
-            self._readers[place.shard] = Shard(self._folder_of(kind) / place.shard)
+            self._readers[place.shard] = Shard(self._folder_of(name) / place.shard)
         shard = self._readers[place.shard]
         array = np.empty((place.steps, shard.width), shard.dtype)
         if place.steps:
             shard.read_into(array, place.start, place.crc32)
         return array
 
-    def add(self, kind: str, key: bytes, array: np.ndarray) -> None:
-        """Keep an array of (steps, width). Those of one kind share a width and a type."""
-        self._pending[kind][key] = array
+    def add(self, name: str, key: bytes, array: np.ndarray) -> None:
+        super().add(name, key, array)
         self._pending_bytes += array.nbytes
         if self._pending_bytes >= FLUSH_BYTES or time.monotonic() - self._flushed >= FLUSH_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        pending, self._pending = self._pending, defaultdict(dict)
-        self._pending_bytes, self._flushed = 0, time.monotonic()
-        for kind, arrays in pending.items():
+        pending, self._arrays = self._arrays, defaultdict(dict)
+        self._pending_bytes = 0
+        self._flushed = time.monotonic()
+        for name, arrays in pending.items():
             if arrays:
-                self._scan(kind, self._write(kind, arrays))
+                self._scan(name, self._write(name, arrays))
 
-    def _folder_of(self, kind: str) -> Path:
-        return self.folder if kind in FEATURE_KINDS else self.folder / "cache"
+    def _folder_of(self, name: str) -> Path:
+        """No index points to digests, transcripts or pauses."""
+        return self.folder if name in stored_arrays() else self.folder / "cache"
 
-    def _scan(self, kind: str, path: Path) -> None:
-        places, name = self.places(kind), path.name
+    def _scan(self, name: str, path: Path) -> None:
+        places = self.places(name)
+        shard = path.name
         with _opened(path) as file:
             entries = file["entries"][()]
         for key, start, steps, crc32 in entries.tolist():
             if key not in places:
-                places[key] = Place(name, start, steps, crc32)
+                places[key] = Place(shard, start, steps, crc32)
 
-    def _write(self, kind: str, arrays: dict[bytes, np.ndarray]) -> Path:
+    def _write(self, name: str, arrays: dict[bytes, np.ndarray]) -> Path:
         filled = [array for array in arrays.values() if len(array)]
         values = np.concatenate(filled) if filled else np.empty((0, 1), np.float16)
         entries = np.zeros(len(arrays), _ENTRY)
@@ -235,13 +226,14 @@ class Shards:
         entries["steps"] = [len(array) for array in arrays.values()]
         entries["start"] = np.cumsum(entries["steps"]) - entries["steps"]
         entries["crc32"] = [zlib.crc32(array.tobytes()) for array in arrays.values()]
-        name, buffer = f"{kind}-{uuid.uuid4().hex[:16]}", io.BytesIO()
+        stem = f"{name}-{uuid.uuid4().hex[:16]}"
+        buffer = io.BytesIO()
         with hdf5_in_memory(buffer) as file:
-            file.attrs["name"] = np.bytes_(name)
+            file.attrs["name"] = np.bytes_(stem)
             file.attrs["provenance"] = np.bytes_(self.provenance.encode())
             file.create_dataset("entries", data=entries, fletcher32=True)
             file["values"] = values
-        path = self._folder_of(kind) / f"{name}-{zlib.crc32(buffer.getbuffer()):08x}.h5"
+        path = self._folder_of(name) / f"{stem}-{zlib.crc32(buffer.getbuffer()):08x}.h5"
         write_atomically(path, buffer.getbuffer(), self.like)
         return path
 

@@ -16,7 +16,7 @@ class Source:
     name: str
     """The last part of its path."""
     paths: list[str] = field(default_factory=list)
-    """Relative to the store's folder, then absolute. Formats 1 and 2 have neither."""
+    """Relative to the store's folder, then absolute. Empty if it is not known."""
     tables: list[str] = field(default_factory=list)
     """Those that were read, relative to the source: `.` if it is itself the table."""
     columns: dict[str, str] = field(default_factory=dict)

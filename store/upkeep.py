@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from mintood.runtime.errors import MintoodError, some
+import numpy as np
+
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.files import real_path
 from mintood.runtime.labels import merge_spellings
 from mintood.runtime.progress import progress
@@ -24,17 +26,19 @@ from mintood.store.shards import (
 def describe(store: Store) -> dict[str, Any]:
     """What `mintood-store info --json` prints."""
     labels: dict[str, Counter[str]] = defaultdict(Counter)
-    spelling = merge_spellings(label or "" for label in store.column("label"))[0]
-    for split, label in zip(store.column("split"), store.column("label"), strict=True):
-        labels[split or ""][spelling[label or ""] or ""] += 1
+    spellings, _ = merge_spellings(store.column("label"))
+    for split, label in zip(store.column("split"), spellings, strict=True):
+        labels[split or ""][label or ""] += 1
+    counts = {name: int(np.count_nonzero(store.steps(name))) for name in store.recipe.stored}
     present = [path for path in store.shard_paths() if path.exists()]
     return {
         "format": store.index.version,
         "clips": len(store),
-        "modalities": {name: int((store.steps(name) > 0).sum()) for name in store.modalities},
+        "modalities": {name: counts[name] for name in store.modalities},
+        "features": {name: count for name, count in counts.items() if count},
         "transcribed": sum(store.column("transcribed")),
-        "labels": {split: dict(sorted(counts.items())) for split, counts in labels.items()},
-        "sources": {str(each): len(each.ids) for each in store.index.sources if each.paths},
+        "labels": {split: dict(sorted(sizes.items())) for split, sizes in labels.items()},
+        "sources": {str(source): len(source.ids) for source in store.index.sources if source.paths},
         "failed": [failure._asdict() for failure in store.failed],
         "recipe": store.recipe.to_json(),
         "shards": len(store.index.shards),
@@ -63,18 +67,18 @@ def drop_source(path: Path, source: Path) -> int:
     """Forget a source, which need not exist any more, and return how many clips left with it."""
     path = real_path(path)
     with locked_store(path):
-        seen, index = read_stamp(path), Index.read(path)
-        kept = [each for each in index.sources if not each.is_at(real_path(source), path)]
+        base, index = read_stamp(path), Index.read(path)
+        kept = [known for known in index.sources if not known.is_at(real_path(source), path)]
         if len(kept) == len(index.sources):
-            known = some([each for each in index.sources if each.paths], 20) or "none"
+            known = format_list([known for known in index.sources if known.paths], 20) or "none"
             raise MintoodError(f"{source} is not a source of {path}. Its sources are: {known}.")
-        leaving = {id for each in index.sources for id in each.ids}
-        leaving -= {id for each in kept for id in each.ids}
+        leaving = {id for known in index.sources for id in known.ids}
+        leaving -= {id for known in kept for id in known.ids}
         records = [record for record in index.records() if record.id not in leaving]
         if not records:
             raise MintoodError(f"{path} has no other clips. To be rid of them all, delete it.")
         for name in index.shards:
             read_keys(shard_folder(path) / name)  # a lost shard must not pass for no features
         shards = Shards(path, only=index.shards)
-        republish(path, build_index(shards, index.recipe, records, kept), seen)
+        republish(path, build_index(shards, index.recipe, records, kept), base)
     return len(leaving)

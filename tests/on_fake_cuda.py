@@ -12,12 +12,14 @@ from synthetic import clip, colour_clips, cosine, feature_store
 
 from mintood.extract import Options, extract
 from mintood.store import Store
-from mintood.train import Predictor, evaluation, loop, train
-from mintood.train.checkpoint import Checkpoint
+from mintood.train import Predictor, train
+from mintood.train.evaluation import evaluate
 from mintood.train.methods import METHODS
+from mintood.train.training import loop
+from mintood.train.training.checkpoint import Checkpoint
 
 folder, tiny = Path(sys.argv[1]), json.loads(sys.argv[2])
-evaluation.write_run_report = lambda folder, *_: (folder / "report.html").touch()  # no torch in it
+evaluate.run_report = lambda *_: ""  # no torch in it
 
 
 def extraction():
@@ -61,16 +63,16 @@ def every_method(store):
 
 
 def resuming_in_fp16(store):
-    descend, scales = loop._descend, []
+    descend, scales = loop._optimiser_step, []
 
-    def watched(loss, network, optimiser, scaler):
-        scales.append(scaler.get_scale())
+    def watched(state, loss):
+        scales.append(state.scaler.get_scale())
         if len(scales) == 3:
             raise KeyboardInterrupt
-        descend(loss, network, optimiser, scaler)
-        scaler.update(1024.0)  # as after six overflows
+        descend(state, loss)
+        state.scaler.update(1024.0)  # as after six overflows
 
-    loop._descend, Checkpoint.is_overdue = watched, True
+    loop._optimiser_step, Checkpoint.is_overdue = watched, True
     settings = {"epochs": 1, "batch_size": 4, "precision": "fp16"}
     try:
         train(store, folder / "fp16", **settings)

@@ -3,17 +3,15 @@
 import csv
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
 
 from mintood.runtime.weights import Weights
-from mintood.store import Store
-from mintood.store.index import Record
+from mintood.store import Recipe, Store
 from mintood.store.publish import build_index, locked, publish
-from mintood.store.recipe import PRESETS
+from mintood.store.record import Record
 from mintood.store.shards import Shards
 
 WIDTH = 32
@@ -126,26 +124,26 @@ def feature_store(path, clips, text_model=None):
     Each clip is a dict of `Record`'s fields, with arrays of (steps, width) as `video` and `audio`.
     A `transcript` of WORDS is encoded to layer 1 of `text_model`.
     """
-    recipe = PRESETS["paper"].with_part("audio", layers=(3, 3))
-    for part in ("video", "audio"):
-        recipe = recipe.with_part(part, model=Weights(f"made-up {part}", digest=part))
-    recipe = replace(recipe, speech=None)
+    recipe = Recipe.preset("paper").changed("audio", layers=(3, 3))
+    for name in ("video", "audio"):
+        recipe = recipe.changed(name, model=Weights(f"made-up {name}", digest=name))
+    recipe = recipe.without("speech")
     records = []
     with Shards(path) as shards:
         for number, given in enumerate(clips):
             fields = {"id": f"clip{number}"} | given
-            arrays = {part: fields.pop(part, None) for part in ("video", "audio")}
-            arrays = {part: array for part, array in arrays.items() if array is not None}
+            arrays = {name: fields.pop(name, None) for name in ("video", "audio")}
+            arrays = {name: array for name, array in arrays.items() if array is not None}
             records.append(Record(**{"content": fields["id"] if arrays else None} | fields))
-            for part, array in arrays.items():
-                shards.add(part, recipe.key(part, records[-1].media), array.astype(np.float16))
+            for name, array in arrays.items():
+                shards.add(name, recipe.key(name, records[-1].media), array.astype(np.float16))
         if text_model:
             from mintood.extract import Encoders
-            from mintood.extract.passes import encode_text
+            from mintood.extract.pipeline.text_pass import TextPass
 
-            recipe = recipe.with_part("text", model=Weights(text_model).pinned(""), layer=1)
+            recipe = recipe.changed("text", model=Weights(text_model).pinned(""), layer=1)
             spoken = [record for record in records if record.transcript]
-            encode_text(spoken, Encoders(recipe, "cpu", "fp32"), shards)
+            TextPass("text", Encoders(recipe, "cpu", "fp32"), shards).run(spoken)
     with locked(path):
         publish(path, build_index(shards, recipe, records), 0, None)
     return Store(path)
@@ -154,7 +152,7 @@ def feature_store(path, clips, text_model=None):
 def colour_clips(each=(24, 8, 8), unknown=8, seed=0):
     """Three classes that every modality tells apart, and test clips of a fourth, `UNK`."""
     rng = np.random.default_rng(seed)
-    centres = {part: 2 * rng.normal(size=(4, 12)) for part in ("video", "audio")}
+    centres = {name: 2 * rng.normal(size=(4, 12)) for name in ("video", "audio")}
     counts = dict.fromkeys(WORDS[:3], each) | {"UNK": (0, 0, unknown)}
     return [
         {
@@ -162,8 +160,8 @@ def colour_clips(each=(24, 8, 8), unknown=8, seed=0):
             "split": split,
             "transcript": " ".join([WORDS[number], *rng.choice(WORDS[4:], rng.integers(1, 4))]),
             **{
-                part: at[number] + rng.normal(size=(rng.integers(2, 9), 12))
-                for part, at in centres.items()
+                name: at[number] + rng.normal(size=(rng.integers(2, 9), 12))
+                for name, at in centres.items()
             },
         }
         for number, label in enumerate(counts)

@@ -23,14 +23,16 @@ import yaml
 from safetensors.torch import load_file
 from synthetic import WORDS, clip, table
 
-from mintood.extract import Options, decode, extract, ffmpeg_process
+from mintood.extract import Options, extract
+from mintood.extract.media import decode, ffmpeg_process
 from mintood.runtime import cuda, hub, signals
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import BatchLimit, Hardware
 from mintood.runtime.weights import Weights
 from mintood.store import Store
 from mintood.store.erasure import collect_garbage
-from mintood.train import checkpoint, loop, train
+from mintood.train import train
+from mintood.train.training import checkpoint, loop
 
 ROOT = Path(__file__).parents[1]
 
@@ -98,7 +100,7 @@ def test_the_drivers_own_errors():
 @pytest.fixture
 def stop_after(monkeypatch):
     """Has SIGTERM arrive, or else a kill, in a given training step. Returns the steps taken."""
-    steps, descend = [], loop._descend
+    steps, descend = [], loop._optimiser_step
     monkeypatch.setattr(signals, "_requested", False)
 
     def arrange(count, is_kill=False):
@@ -109,7 +111,7 @@ def stop_after(monkeypatch):
             signals._requested = len(steps) == count
             descend(*arguments)
 
-        monkeypatch.setattr(loop, "_descend", counted)
+        monkeypatch.setattr(loop, "_optimiser_step", counted)
         return steps
 
     return arrange
@@ -130,7 +132,7 @@ def test_a_run_stopped_within_an_epoch_loses_no_step(
 ):
     if is_kill:
         monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-        monkeypatch.setattr(checkpoint, "WORK_FOR_EACH_SAVE", 0)
+        monkeypatch.setattr(checkpoint, "WORK_PER_SAVE", 0)
     steps = stop_after(step, is_kill)
     with pytest.raises(KeyboardInterrupt if is_kill else signals.Stopped):
         train(colours, tmp_path, **SETTINGS)
@@ -242,7 +244,7 @@ def test_256_cores_stay_inside_the_usual_limits(tmp_path, tiny, monkeypatch):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, usual)
     assert len(Store(tmp_path / "out.h5")) == 260
-    assert [decode.share_cores(clips) for clips in (1, 260)] == [(1, 16), (64, 4)]
+    assert [decode.divide_cores(clips) for clips in (1, 260)] == [(1, 16), (64, 4)]
     with ExitStack() as stack:  # a job for each of 8 GPUs has 256 decoders in all, of 3 pipes
         size = fcntl.fcntl(ffmpeg_process.Pipe(stack, (1,), np.uint8).reader, fcntl.F_GETPIPE_SZ)
     assert 256 * 3 * size // resource.getpagesize() < 16384

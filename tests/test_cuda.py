@@ -9,9 +9,9 @@ from mintood.extract import Options, extract
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train import Predictor, train
-from mintood.train.checkpoint import Checkpoint
 from mintood.train.methods import METHODS
-from mintood.train.model import reader_for
+from mintood.train.training.checkpoint import Checkpoint
+from mintood.train.training.inference import loader_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 QUICK = {"epochs": 20, "rate": 1e-3, "head_rate": 3e-3, "device": "cuda"}
@@ -59,13 +59,13 @@ def test_a_stopped_run_resumes_there(colours, tmp_path, monkeypatch):
 
 
 def test_a_training_step_never_waits_for_the_device(colours, tmp_path):
-    network = Predictor.load(train(colours, tmp_path, **QUICK).folder).model.network.train()
+    network = Predictor.load(train(colours, tmp_path, **QUICK).folder).model.networks[0].train()
     hardware = Hardware.choose("cuda")
-    reader = reader_for(network, colours, hardware, np.arange(len(colours)) % 3)
+    loader = loader_for(network, colours, hardware, np.arange(len(colours)) % 3)
     torch.cuda.set_sync_debug_mode("error")
     try:
         with hardware.autocast():
-            loss = network.loss(reader.read(np.arange(32)))
+            loss = network.loss(loader.read(np.arange(32)))
         loss.backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 from synthetic import clip, cosine, ffmpeg
 
-from mintood.extract import Options, decode, extract
-from mintood.extract.decode import Frames, Picture, Request
-from mintood.extract.ffmpeg_process import ClipError
+from mintood.extract import Options, extract
+from mintood.extract.media import decode
+from mintood.extract.media.decode import DecodeRequest, FrameFormat, Frames
+from mintood.extract.media.ffmpeg_process import ClipError
 from mintood.store import Store
 
 
 def decoded(path, fps=4.0, start=None, end=None, **limits):
-    request = Request(str(path), start, end, Picture(32, 0.9, "bicubic", fps), sound=True)
+    request = DecodeRequest(str(path), start, end, FrameFormat(32, 0.9, "bicubic", fps), sound=True)
     chunks = list(decode.decode(request, Options(**limits), Event()))
     frames = [frame for chunk in chunks if isinstance(chunk, Frames) for frame in chunk.pixels]
     sounds = [chunk.samples for chunk in chunks if not isinstance(chunk, Frames)]
@@ -177,7 +178,7 @@ def test_each_limit_is_named(tmp_path):
 
 def test_a_long_file_with_no_length_in_its_header_is_refused_before_its_frames(tmp_path):
     path = clip(tmp_path / "live.mkv", 30, options=["-live", 1])
-    request = Request(str(path), picture=Picture(32, 0.9, "bicubic", 4.0))
+    request = DecodeRequest(str(path), frame_format=FrameFormat(32, 0.9, "bicubic", 4.0))
     with pytest.raises(ClipError, match="--max-seconds"):
         next(decode.decode(request, Options(max_seconds=20), Event()))
     assert len(decoded(path)[0]) == pytest.approx(120, abs=1)

@@ -81,7 +81,7 @@ def test_the_papers_study_names_every_method_and_can_start(colours, text_model, 
     study = tomllib.loads((ROOT / "examples/paper-study.toml").read_text())
     outliers = feature_store(tmp_path / "a.h5", [colour_clips()[0] | {"id": "other"}], text_model)
     runs = [
-        Run(
+        Run.plan(
             colours,
             own.pop("method", "mintood"),
             own | {"preset": study["preset"], "real_ood": outliers.path},

@@ -17,9 +17,9 @@ from synthetic import WORDS, clip, cosine, ffmpeg, table
 from tokenizers import Tokenizer
 
 from mintood.extract import Encoders, Options, extract
-from mintood.extract.decode import Request, decode
 from mintood.extract.encoders import cores, swin
-from mintood.extract.options import choose_recipe, pin_models
+from mintood.extract.media.decode import DecodeRequest, decode
+from mintood.extract.recipes import choose_recipe, pin_models
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store import Store
 from mintood.train import Predictor, train
@@ -37,7 +37,7 @@ def noise(samples):
 
 @pytest.mark.parametrize("layer", [0, 1, 2])
 def test_text_states_are_that_layers(tiny, layer):
-    encoder = encoders(tiny, text_layer=layer).text
+    encoder = encoders(tiny, text_layer=layer)["text"]
     ids = encoder.tokenize(["go", "red please now the a", "stop the red one"])
     whole = transformers.AutoModel.from_pretrained(tiny["text_model"])
     assert len(encoder.model.encoder.layer) == layer
@@ -65,7 +65,7 @@ def test_audio_in_a_batch_equals_the_library_on_each_clip_alone(
         for parameter in whole.parameters():
             parameter += 0.1 * torch.randn_like(parameter)  # else every norm's bias is 0
     whole.eval().save_pretrained(tmp_path)
-    encoder = encoders(tiny, audio_model=str(tmp_path), audio_layers=layers, audio_pool=3).audio
+    encoder = encoders(tiny, audio_model=str(tmp_path), audio_layers=layers, audio_pool=3)["audio"]
     sounds = [noise(samples) for samples in (16000, 14000, 13500, 900, 400)]
     assert len(encoder.model.encoder.layers) == layers[1]
     for sound, ours in zip(sounds, encoder(sounds)(), strict=True):
@@ -78,7 +78,7 @@ def test_audio_in_a_batch_equals_the_library_on_each_clip_alone(
 
 @pytest.mark.parametrize("samples", [1, 399, 400, 320_079, 320_400, 1_000_000])
 def test_windows_give_as_many_steps_as_the_whole_clip(tiny, samples):
-    encoder = encoders(tiny).audio
+    encoder = encoders(tiny)["audio"]
     windows = encoder.windows(noise(samples))
     assert max(map(len, windows)) < 20.2 * 16000
     steps = max((samples - 400) // 320 + 1, 1)
@@ -87,19 +87,19 @@ def test_windows_give_as_many_steps_as_the_whole_clip(tiny, samples):
 
 def test_the_checkpoint_says_whether_sound_is_normalised(tiny, tmp_path):
     sound = 0.1 * noise(800)
-    assert encoders(tiny).audio.windows(sound)[0].tolist() == sound.tolist()
+    assert encoders(tiny)["audio"].windows(sound)[0].tolist() == sound.tolist()
     shutil.copytree(tiny["audio_model"], tmp_path, dirs_exist_ok=True)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=True).save_pretrained(tmp_path)
-    window = encoders(tiny, audio_model=str(tmp_path)).audio.windows(sound)[0]
+    window = encoders(tiny, audio_model=str(tmp_path))["audio"].windows(sound)[0]
     assert window.std() == pytest.approx(1, abs=1e-3)
 
 
 def test_frames_are_prepared_as_timm_prepares_pictures(tiny, tmp_path):
     video = clip(tmp_path / "a.mp4", 0.1, video="testsrc2=size=640x480,gblur=sigma=10")
     ffmpeg("-i", video, "-frames:v", 1, tmp_path / "a.png")
-    encoder = encoders(tiny).video
+    encoder = encoders(tiny)["video"]
     config = timm.data.resolve_model_data_config(encoder.model)
-    request = Request(str(video), picture=encoder.picture._replace(size=224))
+    request = DecodeRequest(str(video), frame_format=encoder.frame_format._replace(size=224))
     (ours,) = next(decode(request, Options(), Event())).pixels
     prepare = timm.data.create_transform(**config | {"input_size": 224}, normalize=False)
     theirs = prepare(Image.open(tmp_path / "a.png")).permute(1, 2, 0).numpy()
@@ -141,7 +141,7 @@ def test_in_bf16_real_weights_keep_their_features_even_on_a_dark_picture(tmp_pat
 
 
 def test_sharing_a_batch_among_cores_changes_neither_it_nor_torchs_threads(tiny):
-    encoder, before = encoders(tiny).audio, torch.get_num_threads()
+    encoder, before = encoders(tiny)["audio"], torch.get_num_threads()
     sounds = [noise(samples) for samples in range(4000, 11000, 1000)]
     torch.set_num_threads(3)
     try:
@@ -161,14 +161,14 @@ def test_weights_that_do_not_all_load_are_an_error(tiny, tmp_path, part):
     del weights[next(name for name in sorted(weights) if ".0." in name and name.endswith("weight"))]
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(MintoodError, match=str(tmp_path)):
-        getattr(encoders(tiny, **{f"{part}_model": str(tmp_path)}), part)
+        encoders(tiny, **{f"{part}_model": str(tmp_path)})[part]
 
 
 def test_a_model_of_the_wrong_kind_or_depth(tiny):
     with pytest.raises(MintoodError, match="no image model"):
-        _ = encoders(tiny, video_model=tiny["text_model"]).video
+        _ = encoders(tiny, video_model=tiny["text_model"])["video"]
     with pytest.raises(MintoodError, match="is a bert model"):
-        _ = encoders(tiny, audio_model=tiny["text_model"]).audio
+        _ = encoders(tiny, audio_model=tiny["text_model"])["audio"]
     with pytest.raises(UsageError, match="has 2 layers"):
         encoders(tiny, text_layer=3)
 
@@ -177,9 +177,9 @@ def test_identity_follows_the_files_and_not_their_place(tiny, tmp_path):
     recipe = encoders(tiny).recipe
     shutil.copytree(tiny["text_model"], tmp_path / "copy")
     assert encoders(tiny, text_model=str(tmp_path / "copy")).recipe.identities == recipe.identities
-    wrong = replace(recipe.text.model, name=str(Path(tiny["audio_model"])))
+    wrong = replace(recipe.model("text"), name=str(Path(tiny["audio_model"])))
     with pytest.raises(MintoodError, match="its files differ"):
-        _ = Encoders(recipe.with_part("text", model=wrong)).text
+        _ = Encoders(recipe.changed("text", model=wrong))["text"]
 
 
 THAI = ["ขอบคุณมากครับ", "ขอโทษที่มาสายครับ", "ช่วยยกกล่องหน่อยครับ"]

@@ -13,10 +13,11 @@ import pytest
 import torch
 from synthetic import assert_same_store, clip, command, save_video_model, table
 
-from mintood.extract import Options, digests, extract, preview
+from mintood.extract import Options, extract, preview
 from mintood.extract.encoders.audio import AudioEncoder
 from mintood.extract.encoders.text import TextEncoder
 from mintood.extract.encoders.video import VideoEncoder
+from mintood.extract.pipeline import digests
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 
@@ -126,7 +127,7 @@ def test_changing_one_model_or_one_setting(redo, out, tmp_path):
     save_video_model(tmp_path / "other", seed=2)
     assert redo() == {"frames": 16}
     assert redo(audio_pool=2) == {"audio": 4}
-    assert Store(out).recipe.audio.pool == 2
+    assert Store(out).recipe["audio"]["pool"] == 2
 
 
 def test_moving_everything(redo, source, tmp_path):

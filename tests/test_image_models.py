@@ -11,13 +11,13 @@ from safetensors.torch import load_file, save_file
 from synthetic import clip, cosine, ffmpeg
 
 from mintood.extract import Encoders, Options, extract
-from mintood.extract.decode import Request, decode
 from mintood.extract.encoders import swin
-from mintood.extract.options import choose_recipe
+from mintood.extract.media.decode import DecodeRequest, decode
+from mintood.extract.recipes import choose_recipe
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.weights import Weights
-from mintood.store import Store
-from mintood.store.recipe import PRESETS, TIMM_SWIN_B
+from mintood.store import Recipe, Store
+from mintood.store.upgrade_store import FORMER_DEFAULTS
 
 VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
 VIT |= {"image_size": 64, "intermediate_size": 32}
@@ -64,8 +64,8 @@ def saved(name, folder):
 
 
 def encoder(folder):
-    recipe = PRESETS["default"].with_part("video", model=Weights(str(folder)).pinned(""))
-    return Encoders(recipe, "cpu", "fp32").video
+    recipe = Recipe.preset("default").changed("video", model=Weights(str(folder)).pinned(""))
+    return Encoders(recipe, "cpu", "fp32")["video"]
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_each_has_its_own_preprocessing_and_pooling(name, picture, tmp_path):
     np.testing.assert_allclose(ours([frame])()[0], as_it_is, atol=3e-3, rtol=2e-3)
     assert any(isinstance(each, swin.Block) for each in ours.model.modules()) == (name == "swin")
 
-    request = Request(str(picture[0]), picture=ours.picture)
+    request = DecodeRequest(str(picture[0]), frame_format=ours.frame_format)
     (pixels,) = next(decode(request, Options(), Event())).pixels
     theirs = processor(picture[1], do_rescale=False, do_normalize=False, return_tensors="np")
     assert np.abs(pixels - theirs["pixel_values"][0].transpose(1, 2, 0).astype(float)).mean() < 2.5
@@ -122,7 +122,7 @@ def test_a_model_with_no_fixed_vector_for_a_picture_is_refused(kind, tmp_path):
 def test_the_default_swin_with_its_real_weights(picture, tmp_path):
     extract(picture[0], tmp_path / "a.h5", Options(modalities=["video"]))
     store = Store(tmp_path / "a.h5")
-    folder = store.recipe.video.model.folder("")
+    folder = store.recipe.model("video").folder("")
     inputs = hf.AutoImageProcessor.from_pretrained(folder)(picture[1], return_tensors="pt")
     with torch.no_grad():
         expected = hf.AutoModel.from_pretrained(folder)(**inputs).pooler_output.numpy()
@@ -131,7 +131,7 @@ def test_the_default_swin_with_its_real_weights(picture, tmp_path):
 
 @pytest.mark.parametrize("preset", [None, "default", "paper", "best"])
 def test_a_store_keeps_the_swin_that_it_was_made_with(preset):
-    model = Weights(TIMM_SWIN_B, "digest", "revision")
-    existing = PRESETS[preset or "default"].with_part("video", model=model)
+    model = Weights(min(FORMER_DEFAULTS), "digest", "revision")
+    existing = Recipe.preset(preset or "default").changed("video", model=model)
     assert choose_recipe(Options(preset=preset), existing) == existing
-    assert choose_recipe(Options(preset=preset), None).video.model.name.startswith("microsoft/")
+    assert choose_recipe(Options(preset=preset), None).model("video").name.startswith("microsoft/")

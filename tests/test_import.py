@@ -10,10 +10,10 @@ import pytest
 
 from mintood.extract import Options, extract
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.weights import Weights
 from mintood.store import Store
 from mintood.store.authors import import_authors
-from mintood.store.recipe import IMPORTED, PRESETS
+from mintood.store.features import FEATURES
+from mintood.store.recipe import IMPORTED
 
 VIDEO, AUDIO = "video_data/swin_feats.pkl", "audio_data/wavlm_feats.pkl"
 IDS = ["S05_E15_248", "S05_E15_007", "S06_E01_3"]
@@ -32,9 +32,7 @@ def write_features(folder, ids, first=0):
 
 @pytest.fixture(autouse=True)
 def tiny_bert_by_default(monkeypatch, text_model):
-    monkeypatch.setitem(
-        PRESETS, "paper", PRESETS["paper"].with_part("text", model=Weights(text_model))
-    )
+    monkeypatch.setitem(FEATURES["text"].presets["paper"], "model", text_model)
 
 
 @pytest.fixture
@@ -66,7 +64,7 @@ def test_mintrec_and_its_ood_set(mintrec, out, caplog):
         assert clip.video.tolist() == (STEPS + n).tolist()
         assert clip.audio.tolist() == (-STEPS[:2, :3] - n).tolist()
         assert (clip.text is None) == (clip.transcript == "")
-    assert store.recipe.video.model == store.recipe.audio.model == IMPORTED
+    assert store.recipe.model("video") == store.recipe.model("audio") == IMPORTED
     assert "(1334, 445, 445, 450)" in caplog.text
 
 

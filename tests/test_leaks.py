@@ -11,9 +11,10 @@ from synthetic import WORDS, colour_clips, command, feature_store, rows_of
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.labels import normalize_label, normalize_sentence
 from mintood.train import Predictor, train
-from mintood.train.draw import complete_splits
+from mintood.train.data.dataset import Dataset
+from mintood.train.data.draw import complete_splits
+from mintood.train.openset.rule import OOD
 from mintood.train.settings import Settings
-from mintood.train.task import OOD, Task
 
 
 @pytest.mark.parametrize(
@@ -49,14 +50,14 @@ def task(tmp_path):
 
     def build(clips, **settings):
         clips = [{"audio": np.ones((1, 2))} | each for each in clips]
-        return Task.of(feature_store(next(stores), clips), Settings.parse(settings))
+        return Dataset.of(feature_store(next(stores), clips), Settings.parse(settings))
 
     return build
 
 
 def keys(found, key):
     """The keys of the train, dev and known test clips."""
-    records = [*found.store.index.records()]
+    records = [*found.data.index.records()]
     known = found.test[found.targets[found.test] != OOD]
     return [{key(records[row]) for row in rows} for rows in (found.train, found.dev, known)]
 
@@ -183,18 +184,18 @@ def test_adding_media_to_a_store_of_text_moves_nothing(tmp_path, text_model):
     clips += [{"label": "stop", "transcript": "stop"}] * 12
     media = [each | {"file": f"{n}.wav", "audio": np.ones((1, 2))} for n, each in enumerate(clips)]
     before, after = (
-        Task.of(feature_store(tmp_path / f"{n}.h5", each, text_model), Settings())
+        Dataset.of(feature_store(tmp_path / f"{n}.h5", each, text_model), Settings())
         for n, each in enumerate((clips, media))
     )
     assert (before.dev.tolist(), before.test.tolist()) == (after.dev.tolist(), after.test.tolist())
 
 
-def test_group_by_refuses_given_splits_that_part_its_groups(task):
+def test_group_by_refuses_given_splits_that_divide_its_groups(task):
     clips = [
         {"label": label, "split": split, "columns": {"speaker": who or split}}
         for label, split, who in product("ab", ("train", "dev", "test"), ("ann", "bo", None))
     ]
-    with pytest.raises(MintoodError, match=r"part 2 of the 5 groups.*ann, bo.*--column split="):
+    with pytest.raises(MintoodError, match=r"divide 2 of the 5 groups.*ann, bo.*--column split="):
         task(clips, group_by="speaker")
     assert len(task(clips).test) == 6
 
@@ -227,7 +228,7 @@ def test_a_test_clip_whose_words_cannot_be_read_stays_in_the_test(tmp_path, text
         for label, split in product(WORDS[:2], ["train", "dev", "test"])
         for words in (label, "ขอบคุณ")
     ]
-    found = Task.of(feature_store(tmp_path / "a.h5", clips, text_model), Settings())
+    found = Dataset.of(feature_store(tmp_path / "a.h5", clips, text_model), Settings())
     assert (found.train.tolist(), found.test.tolist()) == ([0, 6], [4, 5, 10, 11])
 
 

@@ -79,7 +79,7 @@ def test_a_transcript_past_a_limit(tmp_path):
 
 def test_input_at_a_limit_is_read(tmp_path):
     cell = "é" * limits.MAX_CELL_CHARACTERS
-    assert read_table(table(tmp_path / "a.csv", [{"text": cell}] * 6)).records[5][1] == [cell]
+    assert read_table(table(tmp_path / "a.csv", [{"text": cell}] * 6)).rows[5][1] == [cell]
     assert limits.parse_json("[[]," + "[" * 99 + "]" * 100, "here")
 
 

@@ -8,14 +8,13 @@ import pytest
 import synthetic
 import torch
 
-from mintood.train.batches import Batch
-from mintood.train.losses import contrastive
 from mintood.train.method import Shape
 from mintood.train.methods import find_method
-from mintood.train.mixing import draw_weights, mix
 from mintood.train.networks.alignment import AdaptationGate
+from mintood.train.networks.losses import contrastive
+from mintood.train.networks.mixing import draw_weights, mix
 from mintood.train.networks.text_checkpoint import read_shape
-from mintood.train.sequences import Sequences
+from mintood.train.sequences import Batch, Sequences
 
 LABELS = ("red", "go_stop", "one two now")
 TARGETS = np.array([0, 1, 0, 2, 1])

@@ -15,14 +15,15 @@ from mintood.runtime.errors import UsageError
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train import Predictor, train
-from mintood.train.checkpoint import Checkpoint
 from mintood.train.method import Shape
 from mintood.train.methods import METHODS, find_method
-from mintood.train.model import reader_for
 from mintood.train.networks.recurrent import BiLSTM
 from mintood.train.networks.text_checkpoint import read_shape
+from mintood.train.openset.decisions import rankings
 from mintood.train.sequences import Sequences
 from mintood.train.settings import PAPER_PRESETS
+from mintood.train.training.checkpoint import Checkpoint
+from mintood.train.training.inference import loader_for
 
 EXAMPLE = str(Path(__file__).parents[1] / "examples" / "my_method.py")
 ABLATIONS = [
@@ -96,10 +97,10 @@ class Trained(NamedTuple):
 
     @property
     def network(self):
-        return self.predictor.model.network.eval()
+        return self.predictor.model.networks[0].eval()
 
     def read(self, rows):
-        return reader_for(self.network, self.store, CPU).read(np.array(rows))
+        return loader_for(self.network, self.store, CPU).read(np.array(rows))
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
@@ -141,7 +142,7 @@ def test_what_is_left_gets_through_when_modalities_are_missing(trained):
     words = np.array([trained.store.column("label")[row].split() for row in rows]).T
     for modality, told in zip(("text", "audio"), words, strict=True):
         if modality in batch.inputs:
-            (output,) = trained.network.each_case(batch, [(modality,)])
+            (output,) = trained.network.forward_subsets(batch, [(modality,)])
             nearest = torch.cdist(output.features, output.features).fill_diagonal_(torch.inf)
             assert (told[nearest.argmin(1).numpy()] == told).mean() >= 0.9, modality
             # What calibration sees of a case is what a clip that lacks the rest gets.
@@ -185,10 +186,10 @@ def test_takes_every_score(trained):
     assert set(SCORES) <= set(trained.metrics["scorers"])
     rows = np.arange(len(trained.store))[-30:]
     model = trained.predictor.model
-    verdicts = model.judge(next(model.examine(trained.store, rows))[1], model.network.settings)
+    scores = rankings(next(model.forward(trained.store, rows)).groups, as_percentiles=False)
     for name in SCORES:
-        assert np.isfinite(verdicts.scores[name]).all()
-        assert np.ptp(verdicts.scores[name]) > 0
+        assert np.isfinite(scores[name]).all()
+        assert np.ptp(scores[name]) > 0
     assert trained.metrics["scorers"]["mahalanobis"]["auroc"] >= 75
 
 
@@ -213,8 +214,8 @@ def build(variant, text_model, widths=WIDTHS, **values):
 
 def take_a_step(network, store, precision):
     """One step of each pass, on clips of which some lack modalities."""
-    reader = reader_for(network, store, CPU, np.arange(len(store)) % len(LABELS))
-    batch = replace(reader.read(np.arange(6)), outliers=reader.read(np.arange(6, 12)))
+    loader = loader_for(network, store, CPU, np.arange(len(store)) % len(LABELS))
+    batch = replace(loader.read(np.arange(6)), outliers=loader.read(np.arange(6, 12)))
     before = network.classifier.weight.clone()
     for objective in network.passes():
         with Hardware.choose("cpu", precision).autocast():
@@ -271,7 +272,6 @@ def test_what_an_ablation_implies(values, empty_text, schedule_epochs):
 @pytest.mark.parametrize(
     ("variant", "values", "message"),
     [
-        ("fusion=mult", {"widths": {"audio": 24}}, "needs text"),
         ("mult", {"heads": 5}, "among 5 heads"),
         ("sdif", {"self_heads": 5}, "among 5 heads"),
         ("mmim", {"lstm_layers": 0}, "above 0"),
@@ -281,6 +281,11 @@ def test_what_an_ablation_implies(values, empty_text, schedule_epochs):
 def test_refuses_settings_that_it_cannot_build(variant, values, message, text_model):
     with pytest.raises(UsageError, match=message):
         build(variant, text_model, **values)
+
+
+def test_a_borrowed_fusion_needs_text(colours, tmp_path):
+    with pytest.raises(UsageError, match="needs text"):
+        train(colours, tmp_path, fusion="mult", modalities="audio")
 
 
 def test_the_bilstm_equals_torchs_on_packed_sequences():

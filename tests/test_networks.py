@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import feature_store, save_text_model
 
-from mintood.train.batches import Reader
-from mintood.train.loop import rate_factor
+from mintood.runtime.hardware import Hardware
+from mintood.train.data.batches import BatchLoader
 from mintood.train.networks.text import TextNetwork
 from mintood.train.networks.text_checkpoint import load_weights, read_shape
 from mintood.train.sequences import Packing, Sequences
 from mintood.train.settings import Settings
+from mintood.train.training.loop import rate_factor
 
-CPU = torch.device("cpu")
+CPU = Hardware.choose("cpu")
 
 
 @given(st.lists(st.integers(0, 20), min_size=1, max_size=12))
@@ -68,8 +69,8 @@ def test_long_clips_are_pooled_or_cut(tmp_path):
     store = feature_store(tmp_path / "a.h5", clips)
 
     def read(**settings):
-        reader = Reader(store, {"audio": 1}, Settings(audio_steps=4, **settings), False, CPU)
-        return reader.read(np.arange(3)).inputs["audio"]
+        loader = BatchLoader(store, {"audio": 1}, Settings(audio_steps=4, **settings), False, CPU)
+        return loader.read(np.arange(3)).inputs["audio"]
 
     assert read().values[..., 0].tolist() == [[0.5, 2.5, 4.5, 6.5], [1, 0, 0, 0], [0, 0, 0, 0]]
     assert read().lengths.tolist() == [4, 1, 0]
@@ -77,8 +78,10 @@ def test_long_clips_are_pooled_or_cut(tmp_path):
 
 
 def test_an_epoch_shows_each_clip_once(colours):
-    reader = Reader(colours, {"audio": 12}, Settings(), False, CPU, targets=np.arange(len(colours)))
-    batches = list(reader.shuffled(np.arange(70), np.random.default_rng(0)))
+    loader = BatchLoader(
+        colours, {"audio": 12}, Settings(), False, CPU, targets=np.arange(len(colours))
+    )
+    batches = list(loader.shuffled(np.arange(70), np.random.default_rng(0)))
     assert [len(batch) for batch in batches] == [32, 32, 6]
     assert sorted(np.concatenate([batch.labels for batch in batches])) == list(range(70))
 

@@ -184,7 +184,7 @@ def test_a_comparison_with_no_out_trains_only_what_is_new(
     (first.folder / "summary.tex").write_text("my caption")
     (first.folder / "comparison.json").write_text('{"mintood-se')
     second = compare(colours, ["mintood"], seeds=[0, 1, 2], **QUICK)
-    assert (trainings, second.folder, second.rows[0].runs) == ([0, 1, 2], first.folder, 3)
+    assert (trainings, second.folder, len(second.rows[0].tests)) == ([0, 1, 2], first.folder, 3)
     assert (first.folder / "summary.tex.1.bak").read_text() == "my caption"
 
     assert compare(colours, ["mintood"], seeds=[0, 1], **QUICK).rows == first.rows

@@ -12,11 +12,23 @@ from sklearn import metrics as sk
 from sklearn.covariance import EmpiricalCovariance, LedoitWolf
 from sklearn.preprocessing import normalize
 
-from mintood.train.calibration import Calibration
-from mintood.train.gaussians import whiten
-from mintood.train.metrics import after_rejection, calibration_error, classification, detection
-from mintood.train.probes import Probe
-from mintood.train.scores import LastLayer, Scores
+from mintood.train.evaluation.metrics import (
+    after_rejection,
+    calibration_error,
+    classification,
+    detection,
+)
+from mintood.train.openset.gaussians import whiten
+from mintood.train.openset.probes import Probe
+from mintood.train.openset.scorers import (
+    SCORERS,
+    LastLayer,
+    Outputs,
+    TrainingClips,
+    fit_statistics,
+    score_outputs,
+)
+from mintood.train.openset.thresholds.quantile import coverage_interval, quantile_threshold
 
 RNG = np.random.default_rng(0)
 TARGETS = np.repeat([0, 1, 2], [60, 30, 10])
@@ -32,7 +44,8 @@ def logits(features):
 
 
 def scored(train=TRAIN, test=TEST, head=HEAD, unit=False, shrinkage=0.0):
-    return Scores.fit(train, logits(train), TARGETS, head, unit, shrinkage)(test, logits(test))
+    statistics = fit_statistics(TrainingClips(train, logits(train), TARGETS, head, unit, shrinkage))
+    return score_outputs(Outputs(test, logits(test)), statistics, SCORERS)
 
 
 def tensor(array):
@@ -51,12 +64,13 @@ def test_mahalanobis_is_scikit_learns(unit, estimator):
 
 def test_a_probe_gives_mahalanobis_and_its_gain_over_one_gaussian_for_all_classes():
     train, targets = TRAIN[[*range(10), *range(60, 70), *range(90, 100)]], np.repeat([0, 1, 2], 10)
-    opinion = Probe(*whiten(train, targets, 0.0))(TEST)
+    train, test = normalize(train), normalize(TEST)
+    scores = Probe(*whiten(train, targets, 0.0)).score(TEST)
     means = np.array([train[number == targets].mean(0) for number in range(3)])
     within = EmpiricalCovariance(assume_centered=True).fit(train - means[targets])
-    expected = -np.array([within.mahalanobis(TEST - mean) for mean in means]).T
-    overall = EmpiricalCovariance().fit(train).mahalanobis(TEST)[:, None]
-    np.testing.assert_allclose(opinion, [expected, expected + overall], rtol=1e-6)
+    expected = -np.array([within.mahalanobis(test - mean) for mean in means]).T
+    overall = EmpiricalCovariance().fit(train).mahalanobis(test)[:, None]
+    np.testing.assert_allclose(scores, [expected, expected + overall], rtol=1e-6)
 
 
 def test_cosine_is_the_angle_under_the_covariance():
@@ -73,11 +87,11 @@ def test_calibration_error():
     assert calibration_error(right, confidences) == pytest.approx(100 * (0.8 + 0.5 + 0) / 4)
 
 
-def test_the_promise_is_what_many_dev_sets_give():
+def test_the_coverage_interval_is_what_many_dev_sets_give():
     thresholds = np.sort(np.random.default_rng(0).random((20_000, 59)), 1)[:, 2]
-    promise = Calibration(None, None, {"msp": np.zeros(59)}).promise(0.95)
+    interval = coverage_interval(59, 0.95, extrapolate=False)
     expected = 1 - thresholds.mean(), *np.quantile(1 - thresholds, [0.05, 0.95])
-    assert promise[1:] == pytest.approx(100 * np.array(expected), abs=0.2)
+    assert interval[1:] == pytest.approx(100 * np.array(expected), abs=0.2)
 
 
 def test_scores_are_pytorch_oods():
@@ -116,8 +130,9 @@ def test_scaling_the_features_leaves_mahalanobis_alone(factor, shrinkage):
 
 
 def test_one_clip_a_class_gives_plain_distances():
-    scores = Scores.fit(np.eye(3, 5), np.eye(3), np.arange(3), None, False, None)
-    found = scores(np.array([[1.0, 0, 0, 0, 0], [0, 0, 0, 0, 2]]), np.eye(2, 3))
+    statistics = fit_statistics(TrainingClips(np.eye(3, 5), np.eye(3), np.arange(3)))
+    outputs = Outputs(np.array([[1.0, 0, 0, 0, 0], [0, 0, 0, 0, 2]]), np.eye(2, 3))
+    found = score_outputs(outputs, statistics, SCORERS)
     assert found["mahalanobis"] == pytest.approx([0, -5])
 
 
@@ -183,9 +198,9 @@ def test_after_rejection():
     ("clips", "accept", "rank"), [(99, 0.95, 5), (98, 0.95, 4), (19, 0.9, 2), (5, 0.95, 1)]
 )
 def test_the_threshold_has_the_finite_sample_correction(clips, accept, rank):
-    calibration = Calibration(None, None, {"msp": np.arange(1.0, clips + 1)})
-    assert calibration.threshold("msp", accept) == rank
-    assert calibration.threshold("msp", 1.0) == -np.inf
+    dev = np.arange(1.0, clips + 1)
+    assert quantile_threshold(dev, accept, extrapolate=False) == rank
+    assert quantile_threshold(dev, 1.0, extrapolate=False) == -np.inf
 
 
 @pytest.mark.parametrize("clips", [3, 8])
@@ -193,8 +208,7 @@ def test_too_few_dev_clips_still_give_the_share_that_was_asked_for(clips):
     draws = np.sort(np.random.default_rng(0).normal(size=(2000, clips)))
 
     def accepted(extrapolates):
-        fitted = (Calibration(None, None, {"msp": x}, extrapolates=extrapolates) for x in draws)
-        return ndtr([-each.threshold("msp", 0.95) for each in fitted]).mean()
+        return ndtr([-quantile_threshold(dev, 0.95, extrapolates) for dev in draws]).mean()
 
     assert accepted(True) == pytest.approx(0.95, abs=0.01)
     assert accepted(False) == pytest.approx(clips / (clips + 1), abs=0.01)  # formats 1 and 2

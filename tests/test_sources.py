@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from mintood.extract.sources import Row, list_source
+from mintood.extract.sources.listing import list_source
+from mintood.extract.sources.rows import Row
 from mintood.runtime.errors import MintoodError, UsageError
 
 REAL = Path(__file__).parents[2] / "shared/data"

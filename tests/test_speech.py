@@ -8,7 +8,7 @@ from synthetic import clip, ffmpeg, table
 
 from mintood.extract import Options, extract
 from mintood.extract.encoders.speech import Transcriber
-from mintood.extract.pauses import STEP, find_utterances
+from mintood.extract.media.pauses import STEP, find_utterances
 from mintood.runtime.errors import UsageError
 from mintood.store import Store
 

@@ -166,11 +166,11 @@ def test_several_loaders_share_one_store(store):
 def test_a_stale_job_cannot_replace_a_newer_index(store, tmp_path):
     path = tmp_path / "contested.h5"
     newer, stale = store.index, feature_store(tmp_path / "stale.h5", [{"video": steps(1)}]).index
-    publish(path, newer, listed_ns=200, seen=None)
+    publish(path, newer, listed_ns=200, base=None)
     with pytest.raises(MintoodError, match="A newer job"):
-        publish(path, stale, listed_ns=100, seen=None)
+        publish(path, stale, listed_ns=100, base=None)
     assert len(Store(path)) == 6
-    publish(path, stale, listed_ns=100, seen=read_stamp(path))  # a slow clock alone is no bar
+    publish(path, stale, listed_ns=100, base=read_stamp(path))  # a slow clock alone is no bar
     assert len(Store(path)) == 1
 
 

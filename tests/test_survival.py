@@ -106,7 +106,7 @@ def test_sigterm_saves_what_was_finished(source, tiny_flags, tmp_path):
         f'exec {get_ffmpeg_exe()} "$@"\n'
     )
     wrapper.chmod(0o755)
-    constants = {"mintood.extract.decode.executable": partial(str, wrapper)}
+    constants = {"mintood.extract.media.decode.executable": partial(str, wrapper)}
     process = start("extract", source, tmp_path / "out.h5", *tiny_flags, constants=constants)
     while not (tmp_path / "hung").exists():
         assert process.is_alive()
@@ -203,9 +203,9 @@ def test_mending_files_and_running_every_part_again(tiny, tmp_path):
         def overtaken(*arguments):
             patch.undo()
             extract(source, out, Options(part=(1, 2)))
-            return job.do_share(*arguments)
+            return job._run(*arguments)
 
-        patch.setattr(job, "do_share", overtaken)
+        patch.setattr(job, "_run", overtaken)
         extract(source, out, Options(part=(0, 2)))
     assert (len(Store(out)), Store(out).failed) == (3, [])
 

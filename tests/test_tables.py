@@ -24,7 +24,7 @@ def read(path, content=None):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     table = read_table(path, HEADER.__contains__)
-    return [table.header, *(cells for _, cells in table.records)]
+    return [table.header, *(cells for _, cells in table.rows)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -295,7 +295,12 @@ def test_the_paper_fits_one_set_of_scores_for_all_clips(trained, colours, tmp_pa
     paper = train(colours, tmp_path, preset="paper-mintrec", epochs=1, frame_width=8)
     for result, is_shared in ((paper, True), (trained, False)):
         saved = load_file(result.folder / "model.safetensors")
-        assert torch.equal(saved["audio.centres"], saved["text+video+audio.centres"]) == is_shared
+        assert (
+            torch.equal(
+                saved["audio.Gaussians.centres"], saved["text+video+audio.Gaussians.centres"]
+            )
+            == is_shared
+        )
 
 
 def test_a_failed_start_leaves_the_folder_free_for_its_remedy(colours, tmp_path):

@@ -1,7 +1,7 @@
 """Deciding on "unknown" through the commands: rules, probes, the `best` preset and groups."""
 
 import json
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,17 @@ import transformers
 from synthetic import WORDS, colour_clips, command, feature_store, rows_of, save_text_model, table
 
 from mintood.extract import Options, extract
-from mintood.extract.options import choose_recipe
+from mintood.extract.recipes import choose_recipe
 from mintood.runtime.errors import MintoodError, UsageError
-from mintood.store import Store
-from mintood.store.recipe import PRESETS
+from mintood.store import Recipe, Store
 from mintood.train import Prediction, Predictor, train
-from mintood.train.blend import Blend
-from mintood.train.checkpoint import Checkpoint
-from mintood.train.grouping import describe_groups, find_groups
-from mintood.train.probes import Opinion
+from mintood.train.data.screening import uninformative_modalities
+from mintood.train.openset.clustering import find_groups
+from mintood.train.openset.probes import ProbeScores
+from mintood.train.openset.stacking import Stacking
+from mintood.train.predictions import describe_groups
 from mintood.train.run import Run
-from mintood.train.screening import silent_modalities
+from mintood.train.training.checkpoint import Checkpoint
 
 QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
 
@@ -50,7 +50,7 @@ def test_a_rule_refitted_on_a_saved_model_is_the_rule_trained_with(colours, tmp_
 def test_the_most_probable_class_that_passes_is_chosen(trained, colours):
     predictor = Predictor.load(trained.folder, precision="fp32")
     predictor.predict(colours, threshold="nt")
-    (thresholds,) = predictor.model.calibrations[predictor.modalities].fitted.values()
+    (thresholds,) = predictor.model.calibrations[predictor.modalities].cached_thresholds.values()
     thresholds[:] = 2, 0, 2
     found = predictor.predict(colours, threshold="nt")
     assert {each.decision for each in found} == {predictor.labels[1]}
@@ -66,13 +66,13 @@ def test_what_a_prediction_may_change(trained, colours, caplog):
     with pytest.raises(UsageError, match="fixed in training"):
         predictor.predict(colours, settings={"shrinkage": 0.5})
     predictor.predict(colours, threshold="adb", accept=0.5)
-    assert "--accept has no say" in caplog.text
+    assert "--accept has no effect" in caplog.text
 
 
 def test_a_model_of_format_1_says_what_it_lacks():
     released = Path(__file__).parent / "released/1"
     for change in ({"threshold": "pareto"}, {"scorer": "blend"}):
-        with pytest.raises(MintoodError, match="format 1.*Train it again"):
+        with pytest.raises(MintoodError, match="saved without.*Train it again"):
             Predictor.load(released / "model").predict(released / "store.h5", **change)
 
 
@@ -81,7 +81,9 @@ def test_the_blend_silences_noise_and_is_calibrated():
     targets = rng.integers(4, size=4000)
     # For these the true posterior is softmax(2 * first + second).
     first, second, noise = (s * np.eye(4)[targets] + rng.normal(size=(4000, 4)) for s in (2, 1, 0))
-    blend = Blend.fit(100 * first, {"a": Opinion(None, second), "b": Opinion(None, noise)}, targets)
+    blend = Stacking.fit(
+        100 * first, {"a": ProbeScores(None, second), "b": ProbeScores(None, noise)}, targets
+    )
     assert blend.weights * [100, 1, 1] == pytest.approx([2, 1, 0], abs=0.12)
 
 
@@ -123,7 +125,7 @@ def test_a_sentence_encoder_is_added_to_a_store_and_stays(sentences):
         np.testing.assert_allclose(clip.sentence, expected[None], atol=0.03)
 
 
-def test_best_is_an_ensemble_that_hears_the_sentence_encoder(sentences, tmp_path, monkeypatch):
+def test_best_is_an_ensemble_that_reads_the_sentence_encoder(sentences, tmp_path, monkeypatch):
     settings = {"preset": "best", "epochs": 2, "rate": 1e-3, "precision": "fp32"}
     result = train(sentences / "best.h5", tmp_path / "best", **settings)
     assert [each["member"] for each in result.metrics["epochs"]] == [0, 0, 1, 1, 2, 2]
@@ -176,12 +178,12 @@ def test_too_little_to_tell_apart_is_one_group(features):
     assert set(find_groups([features])[0]) == {1}
 
 
-def test_a_group_is_shown_by_its_typical_words_and_they_stay_text():
+def test_a_group_is_shown_by_its_typical_words():
     members = [
         Prediction("a.mp4", None, "x", 1, 0, 1, "unknown", {}, words, group=1, typicality=cosine)
-        for words, cosine in (("far", 0.1), ("near\x1b[2J", 0.9), (None, 0.5), ("off", 0))
+        for words, cosine in (("far", 0.1), ("near\n by", 0.9), (None, 0.5), ("off", 0))
     ]
-    lines = ["Group 1: 4 clips", "    near\\u001b[2J", "    a.mp4", "    far"]
+    lines = ["Group 1: 4 clips", "    near by", "    a.mp4", "    far"]
     assert list(describe_groups(members)) == lines
 
 
@@ -198,6 +200,11 @@ def test_the_command_groups_two_unknown_intents(tmp_path, text_model):
     assert first.count("blue") > 0.9 * len(first)
     assert second.count("UNK") > 0.7 * len(second)
     assert done.stdout.splitlines()[1].split()[0] == WORDS[2]
+
+
+def screened(run):
+    pooled = partial(run.dataset.data.pooled, rows=run.dataset.fit_rows)
+    return uninformative_modalities(run.dataset, pooled, run.settings, ())
 
 
 def with_noise(each, seed=0):
@@ -221,7 +228,7 @@ def test_a_modality_of_noise_changes_nothing(tmp_path, text_model, caplog):
 
 
 @pytest.mark.parametrize(
-    ("each", "change", "silent"),
+    ("each", "change", "uninformative"),
     [
         ((70, 8, 8), lambda n, clip: clip, ("video",)),
         ((70, 8, 8), lambda n, clip: clip | {"label": "rare"} if n == 0 else clip, ("video",)),
@@ -231,10 +238,10 @@ def test_a_modality_of_noise_changes_nothing(tmp_path, text_model, caplog):
         ((70, 8, 8), lambda n, clip: clip | {"video": clip["video"] + clip["audio"][0] / 9}, ()),
     ],
 )
-def test_when_a_modality_is_found_silent(tmp_path, each, change, silent):
+def test_when_a_modality_is_found_uninformative(tmp_path, each, change, uninformative):
     clips = [change(n, clip) for n, clip in enumerate(with_noise(each))]
-    run = Run(feature_store(tmp_path / "a.h5", clips), "mintood", {})
-    assert silent_modalities(run.task, run.settings, ()) == silent
+    run = Run.plan(feature_store(tmp_path / "a.h5", clips), "mintood", {})
+    assert screened(run) == uninformative
 
 
 def test_many_tiny_classes_do_not_hide_what_a_modality_tells(tmp_path):
@@ -248,8 +255,8 @@ def test_many_tiny_classes_do_not_hide_what_a_modality_tells(tmp_path):
         for number, size in enumerate([200] * 2 + [6] * 18)
         for at in range(size)
     ]
-    run = Run(feature_store(tmp_path / "a.h5", clips), "mintood", {})
-    assert silent_modalities(run.task, run.settings, ()) == ()
+    run = Run.plan(feature_store(tmp_path / "a.h5", clips), "mintood", {})
+    assert screened(run) == ()
 
 
 def test_a_modality_that_dev_lacks_is_no_reason_to_reject(tmp_path, text_model):
@@ -259,9 +266,9 @@ def test_a_modality_that_dev_lacks_is_no_reason_to_reject(tmp_path, text_model):
 
 
 def test_best_adds_to_a_stores_recipe_and_changes_nothing_in_it():
-    assert choose_recipe(Options(preset="best"), None) == PRESETS["best"]
-    recipe = choose_recipe(Options(preset="best"), PRESETS["small"])
-    assert recipe == replace(PRESETS["small"], sentence=PRESETS["best"].sentence)
+    assert choose_recipe(Options(preset="best"), None) == Recipe.preset("best")
+    recipe = choose_recipe(Options(preset="best"), Recipe.preset("small"))
+    assert recipe == Recipe.preset("small").changed("sentence", **Recipe.preset("best")["sentence"])
 
 
 def test_the_model_is_the_mean_of_the_later_epochs(colours, tmp_path, monkeypatch):
@@ -272,4 +279,6 @@ def test_the_model_is_the_mean_of_the_later_epochs(colours, tmp_path, monkeypatc
         lambda self: weights.append(self.network.classifier.weight.clone()),
     )
     model = Predictor.load(train(colours, tmp_path, **QUICK).folder).model
-    torch.testing.assert_close(model.network.classifier.weight, torch.stack(weights[2:]).mean(0))
+    torch.testing.assert_close(
+        model.networks[0].classifier.weight, torch.stack(weights[2:]).mean(0)
+    )

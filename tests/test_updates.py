@@ -165,12 +165,12 @@ def test_a_new_recipe_waits_for_every_source(update, out):
     update("b.csv", rows(4, 8))
     with pytest.raises(MintoodError, match="would lack their text.*each of the store's sources"):
         update("a.csv", text_layer=2, prune=True)
-    assert Store(out).recipe.text.layer == 1
+    assert Store(out).recipe["text"]["layer"] == 1
     assert update("b.csv", text_layer=2) == pairs(rows(0, 8))
-    assert (Store(out).recipe.text.layer, Store(out).steps("text").min()) == (2, 4)
+    assert (Store(out).recipe["text"]["layer"], Store(out).steps("text").min()) == (2, 4)
 
 
-@pytest.mark.parametrize("step", ["do_share", "next_index"])
+@pytest.mark.parametrize("step", ["_run", "next_index"])
 def test_two_sources_at_once_even_where_there_are_no_locks(update, monkeypatch, step):
     update("a.csv", rows(0, 4))
     work = getattr(job, step)

@@ -1,4 +1,4 @@
-"""From a store to a model that names an intent or says "unknown"."""
+"""From features to a model that names an intent or says "unknown"."""
 
 from typing import TYPE_CHECKING
 
@@ -6,8 +6,8 @@ from mintood.runtime.lazy import exports
 
 if TYPE_CHECKING:
     from mintood.train.comparison import Comparison, compare
-    from mintood.train.decisions import Prediction
     from mintood.train.method import Method
+    from mintood.train.predictions import Prediction
     from mintood.train.predictor import Predictor
     from mintood.train.run import Result, train
     from mintood.train.settings import Settings
@@ -23,13 +23,5 @@ __all__ = [
     "train",
 ]
 __getattr__ = exports(
-    __name__,
-    Comparison="comparison",
-    Method="method",
-    Prediction="decisions",
-    Predictor="predictor",
-    Result="run",
-    Settings="settings",
-    compare="comparison",
-    train="run",
+    __name__, "settings", "predictions", "method", "predictor", "run", "comparison"
 )

@@ -12,17 +12,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from mintood.runtime.errors import MintoodError, UsageError, some
+from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.files import is_occupied, lock_folder, real_path, write_atomically
 from mintood.runtime.hardware import Hardware
 from mintood.runtime.limits import parse_json, parse_toml, read_document, read_json
+from mintood.runtime.outputs import write_output
 from mintood.store import Store
-from mintood.store.model_config import CONFIG, read_config
-from mintood.train.copies import describe_copies
-from mintood.train.model_folder import check_run
-from mintood.train.report.pages import write_comparison_report
+from mintood.store.feature_set import FeatureSet
+from mintood.train.data.dataset import SplitCache
+from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.report.comparison_page import comparison_report
+from mintood.train.evaluation.summaries import VariantSummary, summary_files
+from mintood.train.model_folder import ModelFolder, run_in
 from mintood.train.run import Result, Run
-from mintood.train.summary import Row, summarise, write_summary
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class Comparison:
     folder: Path
     results: dict[str, list[Result]]
     """The finished runs of each variant."""
-    rows: list[Row]
+    rows: list[VariantSummary]
     unfinished: int
     """Runs left to other parts."""
     notices: list[str]
@@ -42,7 +44,7 @@ class Comparison:
 
 
 def compare(
-    store: Store | str | PathLike[str],
+    store: FeatureSet | str | PathLike[str],
     variants: Mapping[str, Mapping[str, Any]] | Sequence[str],
     out: str | PathLike[str] | None = None,
     *,
@@ -56,32 +58,37 @@ def compare(
     """Train every variant with every seed, skipping finished runs, and write the summary.
 
     A variant is a method's name, or under a name of your choice its `method` and own settings.
-    `settings` apply to all. With `part`, do every Nth run only.
+    `settings` apply to all. With a `part` of (I, N), do every Nth run only. Each run has a
+    subfolder of `out`, and the other arguments are as in `train`.
     """
-    store = store if isinstance(store, Store) else Store(store)
+    store = Store(store) if isinstance(store, str | PathLike) else store
     if not isinstance(variants, Mapping):
         stems = Counter(Path(method).stem for method in set(variants))
         variants = {
-            each if stems[Path(each).stem] > 1 else Path(each).stem: {"method": each}
-            for each in variants
+            method if stems[Path(method).stem] > 1 else Path(method).stem: {"method": method}
+            for method in variants
         }
     if len({_slug(name) for name in variants}) < len(variants):
         raise UsageError("Two variants' names differ only in case or punctuation. Rename one.")
     runs = {}
+    splits: SplitCache = {}
     for seed in dict.fromkeys(seeds):
         for name, own in variants.items():
             values = {"method": "mintood", **settings, **own, "seed": seed}
-            runs[name, f"{_slug(name)}-seed{seed}"] = Run(store, values.pop("method"), values)
+            runs[name, f"{_slug(name)}-seed{seed}"] = Run.plan(
+                store, values.pop("method"), values, splits
+            )
     digests = {subfolder: run.digest for (_, subfolder), run in runs.items()}
     folder = Path(out) if out else _default_folder(store, digests)
-    is_whole = _claim(folder, digests)
+    has_all_runs = _claim(folder, digests)
 
     index, count = part or (0, 1)
-    share, hardware = list(runs.items())[index::count], Hardware.choose(device, precision)
+    own_runs = list(runs.items())[index::count]
+    hardware = Hardware.choose(device, precision)
     done = {}
-    for number, ((_, subfolder), run) in enumerate(share, 1):
-        log.info("Run %d of %d: %s", number, len(share), subfolder)
-        done[subfolder] = run.carry_out(folder / subfolder, hardware, text_model)
+    for number, ((_, subfolder), run) in enumerate(own_runs, 1):
+        log.info("Run %d of %d: %s", number, len(own_runs), subfolder)
+        done[subfolder] = run.execute(folder / subfolder, hardware, text_model)
 
     # Under the lock, the last part to look is the last to write.
     with lock_folder(folder):
@@ -90,38 +97,37 @@ def compare(
             if result := done.get(subfolder) or run.finished(folder / subfolder):
                 results.setdefault(name, []).append(result)
         results = {name: results[name] for name in variants if name in results}
-        tests = {
-            name: {
-                each.folder.name: each.metrics["test"]
-                | {"test_clips": each.metrics["clips"]["test"]}
-                for each in finished
-            }
-            for name, finished in results.items()
-        }
-        rows = [summarise(name, list(each.values())) for name, each in tests.items()]
+        rows = [VariantSummary(name, dict(map(_test_metrics, results[name]))) for name in results]
         unfinished = len(runs) - sum(map(len, results.values()))
         notices = _notices(runs.values(), results)
-        if is_whole or not (folder / "summary.csv").exists():
-            write_summary(rows, folder)
-            write_comparison_report(folder, store.path.name, rows, tests, unfinished, notices)
+        if has_all_runs or not (folder / "summary.csv").exists():
+            facts = {"store": Path(store.name).name, "unfinished": unfinished, "notices": notices}
+            files = summary_files(rows) | {"report.html": comparison_report(rows, **facts)}
+            for name, content in files.items():
+                write_output(folder / name, "summaries", content)
     return Comparison(folder, results, rows, unfinished, notices)
 
 
+def _test_metrics(result: Result) -> tuple[str, dict[str, float]]:
+    metrics = result.metrics
+    return result.folder.name, metrics["test"] | {"test_clips": metrics["clips"]["test"]}
+
+
 def _notices(runs: Collection[Run], results: Mapping[str, list[Result]]) -> list[str]:
-    notices = next((describe_copies(each[0].metrics) for each in results.values()), [])
-    tests = {(run.settings.seed, run.task.test.tobytes()) for run in runs}
+    notices = next((describe_copies(done[0].metrics) for done in results.values()), [])
+    tests = {(run.settings.seed, run.dataset.test.tobytes()) for run in runs}
     if len(tests) > len({seed for seed, _ in tests}):
-        sizes = [f"{name} {each[0].metrics['clips']['test']:,}" for name, each in results.items()]
+        sizes = [f"{name} {done[0].metrics['clips']['test']:,}" for name, done in results.items()]
         notices.append(
-            f"The variants are tested on different clips ({some(sizes, 20)}), so their figures "
-            "do not compare."
+            f"The variants are tested on different clips ({format_list(sizes, 20)}), so their "
+            "figures do not compare."
         )
     return notices
 
 
-def _default_folder(store: Store, digests: dict[str, str]) -> Path:
+def _default_folder(store: FeatureSet, digests: dict[str, str]) -> Path:
     """An earlier comparison that this one extends or is a part of, or else a new folder."""
-    prefix = f"{store.path.stem}-comparison-"
+    prefix = f"{Path(store.name).stem}-comparison-"
     related = {}
     for marker in sorted(Path("runs").glob(f"{glob.escape(prefix)}*/{MARKER}")):
         if (held := _held_runs(marker.parent)) and _is_nested(held, digests):
@@ -139,7 +145,7 @@ def _claim(folder: Path, digests: dict[str, str]) -> bool:
             "--out, or name all of its runs again along with the new ones."
         )
     for name, digest in digests.items():
-        check_run(folder / name, digest)
+        ModelFolder(folder / name, digest).check_is_ours()
     if len(held) > len(digests):
         log.info("%s holds more runs than these, and keeps any summary of them.", folder)
         return False
@@ -154,10 +160,7 @@ def _held_runs(folder: Path) -> dict[str, str]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (TypeError, ValueError):  # the marker is damaged, and the runs can say
-        configs = {
-            path.parent.name: read_config(path.parent) for path in folder.glob(f"*/{CONFIG}")
-        }
-        return {name: config["run"] for name, config in configs.items() if config}
+        return {path.name: run for path in folder.iterdir() if (run := run_in(path))}
 
 
 def _is_nested(first: dict[str, str], second: dict[str, str]) -> bool:
@@ -173,7 +176,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not TOML, nor a .json file of JSON: {error}.") from error
     variants = config.get("variants", {}) if isinstance(config, dict) else None
     if not isinstance(variants, dict) or not all(
-        isinstance(each, dict) for each in variants.values()
+        isinstance(own, dict) for own in variants.values()
     ):
         raise UsageError(f"{path} must hold NAME = VALUE settings, and [variants.NAME] tables.")
     return config

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mintood.runtime.errors import UsageError
-from mintood.store.recipe import MODALITIES
-from mintood.train.batches import Batch
+from mintood.store.features import MODALITIES, modality_of
 from mintood.train.networks.frames import Standardiser
 from mintood.train.networks.heads import CosineHead, LinearHead
 from mintood.train.networks.text import TextNetwork, TextShape
-from mintood.train.sequences import Inputs
+from mintood.train.sequences import Batch, Inputs
 from mintood.train.settings import BEST, Settings, paper
+
+ModalitySet = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,14 @@ class Shape:
 
     labels: tuple[str, ...]
     widths: dict[str, int]
-    """Of each modality in use."""
+    """Of each feature that it reads."""
     text: TextShape | None
-    silent: tuple[str, ...] = ()
-    """The modalities that were offered, and left out for saying nothing."""
+    uninformative: ModalitySet = ()
+    """The modalities that screening left out."""
+
+    @property
+    def modalities(self) -> ModalitySet:
+        return tuple(name for name in MODALITIES if name in map(modality_of, self.widths))
 
 
 class Output(NamedTuple):
@@ -36,11 +41,11 @@ class Output(NamedTuple):
     """(clips, width): what OOD scores are computed from."""
     logits: Tensor
     weights: Tensor | None = None
-    """(clips, modalities in use), where the method weighs them."""
+    """(clips, inputs), where the method weighs them."""
 
 
 Loss = Callable[[Batch], Tensor | None]
-"""None passes over a batch."""
+"""None skips the batch."""
 
 
 class Method(nn.Module):
@@ -62,7 +67,8 @@ class Method(nn.Module):
 
     def __init__(self, settings: Any, shape: Shape) -> None:
         super().__init__()
-        self.settings, self.shape = settings, shape
+        self.settings = settings
+        self.shape = shape
         if shape.text:
             self.text: TextNetwork = type(self).text_type(shape.text, settings)
         scaled = [name for name in shape.widths if name != "text" and settings.standardise]
@@ -84,10 +90,11 @@ class Method(nn.Module):
 
     @classmethod
     def needs_under(cls, settings: Any) -> tuple[str, ...]:
+        """`needs`, where it depends on the settings."""
         return cls.needs
 
     def load_pretrained(self, text_model: Path) -> None:
-        """Called before training, and not when a trained model is loaded."""
+        """Given the text encoder's folder. Called before training, and not when loading a model."""
         from mintood.train.networks.text_checkpoint import load_weights
 
         load_weights(self.text, text_model)
@@ -113,9 +120,9 @@ class Method(nn.Module):
         features = self.features(self.embed(batch))
         return Output(features, self.classifier(features))
 
-    def each_case(self, batch: Batch, cases: Sequence[Sequence[str]]) -> list[Output]:
-        """The output with only some modalities shown, for each of several choices of them."""
-        return [self(batch.only(case)) for case in cases]
+    def forward_subsets(self, batch: Batch, subsets: Sequence[ModalitySet]) -> list[Output]:
+        """The output for each subset of the modalities, with the others hidden."""
+        return [self(batch.only(subset)) for subset in subsets]
 
     def loss(self, batch: Batch) -> Tensor | None:
         return F.cross_entropy(self(batch).logits, batch.targets)

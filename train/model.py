@@ -1,253 +1,139 @@
-"""A trained model, and its folder: `config.json` and `model.safetensors`."""
+"""A trained model: its networks, probes and calibrations, from features to predictions."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from itertools import compress
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.files import atomic_path
-from mintood.runtime.hardware import Hardware, Unfilled
+from mintood.runtime.hardware import Hardware
 from mintood.runtime.labels import normalize_label
-from mintood.store import Recipe, Store
-from mintood.store.model_config import WEIGHTS, require_config
-from mintood.store.recipe import ordered_modalities
-from mintood.train.batches import Reader
-from mintood.train.calibrate import all_cases
-from mintood.train.calibration import Calibration
-from mintood.train.decisions import Prediction, Verdicts, judge
-from mintood.train.inference import Case, Outputs, infer
-from mintood.train.method import Method, Shape
-from mintood.train.methods import find_method
-from mintood.train.model_folder import check_file
-from mintood.train.networks.text import TextShape
-from mintood.train.probes import Opinions, Probe, consult
+from mintood.store import Recipe
+from mintood.store.feature_set import FeatureSet
+from mintood.store.features import modality_of, ordered_modalities
+from mintood.train.data.dataset import presence
+from mintood.train.method import Method, ModalitySet, Shape
+from mintood.train.openset.calibration import Calibration
+from mintood.train.openset.decisions import Decisions, Scored, score, score_empty
+from mintood.train.openset.probes import Probe
+from mintood.train.openset.rule import OOD, UNKNOWN, DecisionRule
+from mintood.train.openset.thresholds.quantile import has_too_few
+from mintood.train.predictions import Prediction
 from mintood.train.settings import Settings
-from mintood.train.task import OOD, UNKNOWN, presence
+from mintood.train.training.calibrate import score_probes
+from mintood.train.training.inference import Inferred, infer, loader_for
 
 log = logging.getLogger(__name__)
 
-CLIPS_AT_ONCE = 8192
-LOGITS_AT_ONCE = 2_000_000
+CLIPS_PER_CHUNK = 8192
+LOGITS_PER_CHUNK = 2_000_000
 """With many classes, fewer clips are scored at a time."""
 
 
-def describe(method: str, settings: Settings, shape: Shape, recipe: Recipe) -> dict[str, Any]:
-    """What `config.json` says of a model."""
-    return {
-        "mintood": version("mintood"),
-        "method": method,
-        **asdict(shape),
-        "settings": asdict(settings),
-        "recipe": recipe.to_json(),
-    }
+class Chunk(NamedTuple):
+    """All that any decision rule needs to know of some clips."""
 
-
-def reader_for(
-    network: Method, store: Store, hardware: Hardware, targets: np.ndarray | None = None
-) -> Reader:
-    tokens = network.shape.text is not None and network.text.reads_tokens
-    return Reader(store, network.shape.widths, network.settings, tokens, hardware.device, targets)
-
-
-def check_recipe(ours: Recipe, store: Store, modalities: Case, whose: str) -> None:
-    parts = [name for name in modalities if name in store.modalities]
-    parts += ["sentence"] if ours.sentence and "text" in parts else []
-    differences = [
-        f"its {name} is {store.recipe.describe(name)}, and {whose} {ours.describe(name)}"
-        for name in parts
-        if store.recipe.identities.get(name) != ours.identities[name]
-    ]
-    if differences:
-        raise MintoodError(
-            f"{store.path} was made with another recipe: {'; '.join(differences)}. Extract its "
-            "clips with the same options."
-        )
-
-
-def save_tensors(
-    path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None
-) -> None:
-    with atomic_path(path) as partial:
-        try:
-            save_file(
-                {name: each.contiguous() for name, each in tensors.items()}, partial, metadata
-            )
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
-
-
-def by_group(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, dict[str, torch.Tensor]]:
-    """Sort tensors that were saved as `GROUP.NAME`."""
-    groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-    for key, tensor in tensors:
-        group, _, name = key.partition(".")
-        groups[group][name] = tensor
-    return groups
-
-
-class Examined(NamedTuple):
-    """All that a decision needs to know of some clips."""
-
-    outputs: Outputs
-    opinions: Opinions
-    present: np.ndarray
-    has_many_cases: bool
-    """Whether the clips that are to be ranked together differ in their modalities."""
+    rows: np.ndarray
+    inferred: Inferred
+    groups: list[Scored]
 
 
 @dataclass(frozen=True)
 class Model:
     networks: Sequence[Method]
     """One, or the members of an ensemble."""
-    calibrations: dict[Case, Calibration]
-    probes: dict[str, Probe]
+    probes: Mapping[str, Probe]
+    calibrations: Mapping[ModalitySet, Calibration]
     recipe: Recipe
     hardware: Hardware
 
     @property
-    def network(self) -> Method:
-        return self.networks[0]
+    def settings(self) -> Settings:
+        return self.networks[0].settings
 
     @property
-    def labels(self) -> tuple[str, ...]:
-        return self.network.shape.labels
+    def shape(self) -> Shape:
+        return self.networks[0].shape
 
     @property
-    def modalities(self) -> Case:
-        return tuple(self.network.shape.widths)
+    def all_modalities(self) -> ModalitySet:
+        """With the uninformative ones: predictions give a weight for each."""
+        return ordered_modalities([*self.shape.modalities, *self.shape.uninformative])
 
-    @property
-    def offered(self) -> Case:
-        """The modalities that predictions give a weight for."""
-        return ordered_modalities([*self.modalities, *self.network.shape.silent])
-
-    def save(self, folder: Path, run: str) -> None:
-        """`run` is the digest of the run, by which it knows the file for its own."""
-        tensors = {
-            f"network{member or ''}.{name}": each
-            for member, network in enumerate(self.networks)
-            for name, each in network.state_dict().items()
-        }
-        groups = {"+".join(case): each.to_arrays() for case, each in self.calibrations.items()}
-        groups |= {f"probe_{kind}": asdict(probe) for kind, probe in self.probes.items()}
-        for group, arrays in groups.items():
-            tensors |= {f"{group}.{name}": torch.tensor(array) for name, array in arrays.items()}
-        save_tensors(folder / WEIGHTS, tensors, {"run": run})
-
-    @classmethod
-    def load(cls, folder: Path, hardware: Hardware, method_file: str | None = None) -> "Model":
-        config = require_config(folder)
-        check_file(folder, config, WEIGHTS)
-        # Loading a model never runs code that the model's own files point to.
-        if config["method"].endswith(".py") and not method_file:
-            raise MintoodError(
-                f"{folder} needs its method's code. Pass --method {config['method']}."
-            )
-        kind = find_method(method_file or config["method"])
-        text = config["text"] and TextShape(**config["text"])
-        widths = {name: config["widths"][name] for name in ordered_modalities(config["widths"])}
-        shape = Shape(tuple(config["labels"]), widths, text, tuple(config.get("silent", ())))
-        lacked_by_format_1 = {"probes": False, "screen": False}
-        settings = kind.settings_type.parse(lacked_by_format_1 | config["settings"])
-        # A method of the user's own may draw numbers that it does not save.
-        with nullcontext() if method_file else Unfilled():
-            networks = [kind(settings, shape) for _ in range(settings.members)]
-        try:
-            groups = by_group(load_file(folder / WEIGHTS).items())
-            for member, network in enumerate(networks):
-                network.load_state_dict(groups.pop(f"network{member or ''}"))
-            arrays = {
-                group: {name: each.numpy() for name, each in tensors.items()}
-                for group, tensors in groups.items()
-            }
-            calibrations = {
-                case: Calibration.from_arrays(arrays.pop("+".join(case)))
-                for case in all_cases(tuple(shape.widths))
-            }
-            probes = {group.removeprefix("probe_"): Probe(**each) for group, each in arrays.items()}
-        except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
-            raise MintoodError(
-                f"{folder / WEIGHTS} is damaged or is another model's "
-                f"({str(error).splitlines()[0]}). Copy the folder again."
-            ) from error
-        for network in networks:
-            hardware.place(network)
-        return cls(networks, calibrations, probes, Recipe.from_json(config["recipe"]), hardware)
-
-    def examine(self, store: Store, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Examined]]:
-        """The rows in chunks, so that memory grows with neither the clips nor the classes."""
-        present = presence(store, self.modalities, self.network.settings)[rows]
-        has_many_cases = len(np.unique(present[present.any(1)], axis=0)) > 1
-        reader = reader_for(self.network, store, self.hardware)
-        size = min(CLIPS_AT_ONCE, LOGITS_AT_ONCE // len(self.labels))
-        for start in range(0, len(rows), size):
-            chunk, had = rows[start : start + size], present[start : start + size]
+    def forward(self, data: FeatureSet, rows: np.ndarray) -> Iterator[Chunk]:
+        """Score `rows` in chunks, so that memory grows with neither the clips nor the classes."""
+        present = presence(data, self.shape.modalities, self.settings)
+        loader = loader_for(self.networks[0], data, self.hardware)
+        size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
+        for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
             with self.hardware.memory_guard("pass --device cpu"):
-                (outputs,) = infer(self.networks, reader, chunk, self.hardware)
-            if not np.isfinite(outputs.logits).all():
+                (inferred,) = infer(self.networks, loader, chunk)
+            if not np.isfinite(inferred.logits).all():
                 raise MintoodError("The model's output is not finite. Try --precision fp32.")
-            outputs.weights[~had.any(1)] *= 0
-            yield chunk, Examined(outputs, consult(self.probes, store, chunk), had, has_many_cases)
+            inferred.weights[~present[chunk].any(1)] *= 0
+            groups = []
+            for subset, positions in self.by_modalities(present[chunk]).items():
+                calibration = self.calibrations[subset or self.shape.modalities]
+                outputs = inferred.outputs.take(positions)
+                if subset:
+                    probes = score_probes(self.probes, data, chunk[positions], subset)
+                    groups.append(score(positions, calibration, outputs, probes))
+                else:
+                    groups.append(score_empty(positions, calibration, outputs))
+            yield Chunk(chunk, inferred, groups)
 
-    def judge(self, examined: Examined, rule: Settings) -> Verdicts:
-        """`rule` is the model's settings, or a copy with another scorer or threshold."""
-        return judge(*examined, self.calibrations, rule)
+    def by_modalities(self, present: np.ndarray) -> dict[ModalitySet, np.ndarray]:
+        """The positions of the clips that have each set of modalities, given their `presence`."""
+        return {
+            tuple(compress(self.shape.modalities, has)): np.flatnonzero((present == has).all(1))
+            for has in sorted(set(map(tuple, present.tolist())))
+        }
 
-    def warn_if_dev_is_small(self, present: np.ndarray, rule: Settings) -> None:
-        for had in np.unique(present, axis=0) if rule.threshold == "quantile" else ():
-            case = tuple(compress(self.modalities, had))
-            if not case or self.calibrations[case].is_extrapolated(rule.accept):
-                continue
-            clips = self.calibrations[case].dev_clips
-            if clips / (clips + 1) < rule.accept < 1:
+    def warn_if_dev_is_small(self, present: np.ndarray, rule: DecisionRule) -> None:
+        for subset in filter(
+            None, self.by_modalities(present) if rule.threshold == "quantile" else ()
+        ):
+            clips = self.calibrations[subset].dev_clips
+            if has_too_few(clips, rule.accept) and not self.calibrations[subset].extrapolates:
                 log.warning(
                     "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
                     "clips, not %g%%.",
-                    *("+".join(case), clips, 100 * clips / (clips + 1), 100 * rule.accept),
+                    *("+".join(subset), clips, 100 * clips / (clips + 1), 100 * rule.accept),
                 )
 
-    def _truth(self, label: str) -> str:
-        return self._taught.get(label) or self._taught.get(normalize_label(label), UNKNOWN)
+    def predictions(self, data: FeatureSet, chunk: Chunk, decisions: Decisions) -> list[Prediction]:
+        clips = {name: data.column(name) for name in ("id", "label", "transcript", "start", "end")}
+        labels = self.shape.labels
+        modalities = self.all_modalities
+        is_of = np.array(
+            [[modality_of(name) == m for m in modalities] for name in self.shape.widths]
+        )
+        arrays = chunk.rows, chunk.inferred.weights @ is_of, decisions.classes, *decisions
+        return [
+            Prediction(
+                label=(label := clips["label"][row]) and self._taught_as(label),
+                intent=labels[intent],
+                confidence=confidence,
+                score=value,
+                threshold=threshold,
+                decision=UNKNOWN if decided == OOD else labels[decided],
+                weights={} if np.isnan(weights[0]) else dict(zip(modalities, weights, strict=True)),
+                **{name: clips[name][row] for name in ("id", "transcript", "start", "end")},
+            )
+            for row, weights, decided, intent, confidence, value, threshold in zip(
+                *(array.tolist() for array in arrays), strict=True
+            )
+        ]
+
+    def _taught_as(self, label: str) -> str:
+        return self._spellings.get(label) or self._spellings.get(normalize_label(label), UNKNOWN)
 
     @cached_property
-    def _taught(self) -> dict[str, str]:
-        """By each label and its normal form. Formats 1 and 2 may have several of one form."""
-        return {normalize_label(name): name for name in self.labels} | {x: x for x in self.labels}
-
-    def predictions(
-        self, store: Store, rows: np.ndarray, outputs: Outputs, verdicts: Verdicts
-    ) -> list[Prediction]:
-        table = store.index.table
-        predictions, modalities, unweighed = [], self.modalities, dict.fromkeys(self.offered, 0.0)
-        for at, (row, decision) in enumerate(zip(rows.tolist(), verdicts.decisions, strict=True)):
-            label, weights = table["label"][row], outputs.weights[at].tolist()
-            predictions.append(
-                Prediction(
-                    id=table["id"][row],
-                    label=label and self._truth(label),
-                    intent=self.labels[verdicts.intents[at]],
-                    confidence=float(verdicts.confidences[at]),
-                    score=float(verdicts.score[at]),
-                    threshold=float(verdicts.thresholds[at]),
-                    decision=UNKNOWN if decision == OOD else self.labels[decision],
-                    weights={}
-                    if np.isnan(weights[0])
-                    else unweighed | dict(zip(modalities, weights, strict=True)),
-                    transcript=table["transcript"][row],
-                    start=table["start"][row],
-                    end=table["end"][row],
-                )
-            )
-        return predictions
+    def _spellings(self) -> dict[str, str]:
+        """The classes by their normal forms, and by their own names in case two share a form."""
+        labels = self.shape.labels
+        return {normalize_label(name): name for name in labels} | {name: name for name in labels}

@@ -1,137 +1,231 @@
-"""Whose run a folder holds, and whether its files are as that run wrote them."""
+"""A model's folder. No other module of training knows its files."""
 
-import logging
+import json
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 
-from mintood.runtime.errors import MintoodError
-from mintood.runtime.files import PARTIAL, file_digest, is_occupied
+from mintood.runtime.errors import MintoodError, first_line
+from mintood.runtime.files import PARTIAL, file_digest, is_occupied, write_atomically
+from mintood.runtime.hardware import Hardware, skip_init
 from mintood.runtime.limits import read_json
 from mintood.runtime.outputs import set_aside
+from mintood.store import Recipe
+from mintood.store.features import FEATURES
 from mintood.store.model_config import (
     CONFIG,
-    METRICS,
-    WEIGHTS,
     DamagedModel,
     read_config,
+    require_config,
     write_config,
 )
+from mintood.store.upgrade_model import upgrade_calibration
+from mintood.train.method import Method, Shape
+from mintood.train.methods import find_method
+from mintood.train.model import Model
+from mintood.train.networks.text import TextShape
+from mintood.train.openset.calibration import Calibration, by_prefix
+from mintood.train.openset.probes import Probe
+from mintood.train.training.calibrate import modality_sets
+from mintood.train.training.checkpoint import save_tensors
 
-log = logging.getLogger(__name__)
-
+WEIGHTS, METRICS = "model.safetensors", "metrics.json"
 RESULTS = ("splits.csv", "predictions.csv", "report.html", METRICS)
 
 
-def check_run(folder: Path, run: str) -> None:
-    """Refuse a folder that holds anything but the run with this digest, whole or not."""
-    config = _sound_config(folder)
-    if config and config["run"] == run:
-        return
-    witnesses = [_run_of_weights(folder), _metrics(folder).get("run")].count(run)
-    if witnesses > bool(config):
-        return  # its config is damaged, or is another run's
-    if config or is_occupied(folder):
-        held = "a run with other settings or data" if config else "other files"
+def describe(method: str, network: Method, recipe: Recipe) -> dict[str, Any]:
+    """What `config.json` says of a model."""
+    facts = {"settings": asdict(network.settings), "recipe": recipe.to_json()}
+    return {"mintood": version("mintood"), "method": method, **asdict(network.shape), **facts}
+
+
+def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -> Model:
+    """`method_file` has the code of a user's method: loading never runs what the folder names."""
+    config = require_config(path)
+    _check_file(path, config, WEIGHTS)
+    if config["method"].endswith(".py") and not method_file:
+        raise MintoodError(f"{path} needs its method's code. Pass --method {config['method']}.")
+    recipe = Recipe.from_json(config["recipe"])
+    method = find_method(method_file or config["method"])
+    widths = {name: config["widths"][name] for name in FEATURES if name in config["widths"]}
+    text = config["text"] and TextShape(**config["text"])
+    shape = Shape(tuple(config["labels"]), widths, text, tuple(config["uninformative"]))
+    settings = method.settings_type.parse(config["settings"])
+    with nullcontext() if method_file else skip_init():  # a user's may draw what it does not save
+        networks = [method(settings, shape) for _ in range(settings.members)]
+    try:
+        groups = by_prefix(load_file(path / WEIGHTS))
+        for member, network in enumerate(networks):
+            network.load_state_dict(groups.pop(f"network{member or ''}"))
+        arrays = {group: {k: v.numpy() for k, v in groups[group].items()} for group in groups}
+        calibrations = {
+            subset: Calibration.from_arrays(
+                upgrade_calibration(arrays.pop("+".join(subset)), config["version"])
+            )
+            for subset in modality_sets(shape.modalities)
+        }
+        probes = {group.removeprefix("probe_"): Probe(**saved) for group, saved in arrays.items()}
+    except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise MintoodError(
-            f"{folder} holds {held}, and is left as it is. Choose another --out, or delete it."
+            f"{path / WEIGHTS} is damaged or is another model's ({first_line(error)}). Copy the "
+            "folder again."
+        ) from error
+    for network in networks:
+        hardware.move(network)
+    return Model(networks, probes, calibrations, recipe, hardware)
+
+
+def run_in(path: Path) -> str | None:
+    """The digest of the run whose config a folder holds."""
+    return _intact_config(path).get("run")
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """The folder of the run whose digest is `run`."""
+
+    path: Path
+    run: str
+
+    def check_is_ours(self) -> None:
+        """Refuse a folder that holds anything but this run, whole or not."""
+        named = run_in(self.path)
+        # Its config may be damaged or be another run's, while the other files name this one.
+        others = [_run_of_weights(self.path), _read_metrics(self.path).get("run")]
+        if named == self.run or others.count(self.run) > bool(named):
+            return
+        if named or is_occupied(self.path):
+            held = "a run with other settings or data" if named else "other files"
+            raise MintoodError(
+                f"{self.path} holds {held}, and is left as it is. Choose another --out, or delete "
+                "it."
+            )
+
+    def finished_metrics(self) -> dict[str, Any] | None:
+        """None if the run is unfinished. Raises `DamagedModel` if it needs repair."""
+        config = read_config(self.path) or {}
+        if config.get("run") != self.run or not config.get("files", {}).keys() >= {
+            METRICS,
+            WEIGHTS,
+        }:
+            return None
+        for name in (WEIGHTS, METRICS):
+            _check_file(self.path, config, name)
+        for name in config["files"]:  # the other results may hold the user's notes
+            if not (self.path / name).exists():
+                raise DamagedModel(self.path / name, "is missing")
+        if not (metrics := _read_metrics(self.path)):
+            raise DamagedModel(self.path / METRICS, "is damaged")
+        return metrics
+
+    def trained_config(self) -> dict[str, Any] | None:
+        """The run's config if its weights are whole, so that only its results need writing."""
+        config = _intact_config(self.path)
+        return (
+            config
+            if config.get("run") == self.run and _is_unchanged(self.path, config, WEIGHTS)
+            else None
         )
 
+    def back_up_edited_files(self) -> None:
+        """Before repairing a finished run, keep every file that is not as it wrote it."""
+        config = _intact_config(self.path)
+        is_ours = config.get("run") == self.run
+        if is_ours and METRICS not in config.get("files", ()):
+            return  # unfinished, with nothing yet to edit
+        for name in (WEIGHTS, *RESULTS, *([] if is_ours else [CONFIG])):
+            if (self.path / name).exists() and not (
+                is_ours and _is_unchanged(self.path, config, name)
+            ):
+                set_aside(self.path / name)
 
-def check_file(folder: Path, config: dict[str, Any], name: str) -> None:
+    def begin(self, config: dict[str, Any]) -> None:
+        write_config(self.path, config)
+
+    @contextmanager
+    def freed_on_failure(self) -> Iterator[None]:
+        """If training fails with nothing saved, a run with other settings may follow here."""
+        try:
+            yield
+        except MintoodError:
+            if [path.name for path in self.path.glob("[!.]*")] == [CONFIG]:
+                (self.path / CONFIG).unlink()
+            raise
+
+    def checkpoint(self, member: int) -> Path:
+        return self.path / f"checkpoint{member or ''}.safetensors"
+
+    def save_model(self, model: Model) -> None:
+        groups: dict[str, Mapping[str, Any]] = {
+            f"network{member or ''}": network.state_dict()
+            for member, network in enumerate(model.networks)
+        }
+        groups |= {"+".join(subset): c.to_arrays() for subset, c in model.calibrations.items()}
+        groups |= {f"probe_{name}": asdict(probe) for name, probe in model.probes.items()}
+        tensors = {
+            f"{group}.{name}": value if torch.is_tensor(value) else torch.tensor(value)
+            for group in groups
+            for name, value in groups[group].items()
+        }
+        save_tensors(self.path / WEIGHTS, tensors, {"run": self.run})
+
+    def finish(
+        self,
+        config: dict[str, Any],
+        metrics: dict[str, Any],
+        splits: str,
+        predictions: str,
+        report: str,
+    ) -> None:
+        """Write the results and every file's checksum, and delete what was needed to resume."""
+        contents = splits, predictions, report, json.dumps(metrics, indent=2)
+        for name, content in zip(RESULTS, contents, strict=True):
+            write_atomically(self.path / name, content)
+        files = {name: file_digest(self.path / name).hex() for name in (WEIGHTS, *RESULTS)}
+        write_config(self.path, config | {"files": files})
+        for path in self.path.iterdir():
+            if re.fullmatch(r"checkpoint\d*\.safetensors", path.name) or path.match(f".*{PARTIAL}"):
+                path.unlink(missing_ok=True)
+
+
+def _check_file(path: Path, config: dict[str, Any], name: str) -> None:
     if name not in config.get("files", ()):
-        raise MintoodError(f"{folder} has no {name} yet. Run mintood-train again to finish it.")
-    if not (folder / name).is_file():
-        raise DamagedModel(folder / name, "is missing")
-    if config["files"][name] and not _is_as_written(folder, config, name):
-        raise DamagedModel(
-            folder / name, f"is damaged or is another run's (not {CONFIG}'s checksum)"
-        )
+        raise MintoodError(f"{path} has no {name} yet. Run mintood-train again to finish it.")
+    if not (path / name).is_file():
+        raise DamagedModel(path / name, "is missing")
+    if config["files"][name] and not _is_unchanged(path, config, name):
+        raise DamagedModel(path / name, f"is damaged or is another run's (not {CONFIG}'s checksum)")
 
 
-def finished_metrics(folder: Path, run: str) -> dict[str, Any] | None:
-    """None if the run is unfinished. Raises `DamagedModel` if it needs mending."""
-    config = read_config(folder)
-    if (
-        not config
-        or config["run"] != run
-        or not config.get("files", {}).keys() >= {METRICS, WEIGHTS}
-    ):
-        return None
-    for name in (WEIGHTS, METRICS):
-        check_file(folder, config, name)
-    for name in config["files"]:  # the other results may hold the user's notes
-        if not (folder / name).exists():
-            raise DamagedModel(folder / name, "is missing")
-    if not (metrics := _metrics(folder)):
-        raise DamagedModel(folder / METRICS, "is damaged")
-    return metrics
-
-
-def trained_config(folder: Path, run: str) -> dict[str, Any] | None:
-    """The run's config, if its weights are whole, so that only its results need writing."""
-    config = _sound_config(folder)
-    is_trained = config and config["run"] == run and _is_as_written(folder, config, WEIGHTS)
-    return config if is_trained else None
-
-
-def make_room(folder: Path, run: str) -> None:
-    """Before mending a finished run, keep every file that is not as it wrote it."""
-    config = _sound_config(folder) or {}
-    is_ours = config.get("run") == run
-    if is_ours and METRICS not in config.get("files", ()):
-        return  # unfinished, with nothing yet to edit
-    for name in (WEIGHTS, *RESULTS, *([] if is_ours else [CONFIG])):
-        if (folder / name).exists() and not (is_ours and _is_as_written(folder, config, name)):
-            set_aside(folder / name)
-
-
-def seal(folder: Path, config: dict[str, Any]) -> None:
-    """Mark the run as finished, with its files' checksums, and delete what it needed to resume."""
-    files = {name: file_digest(folder / name).hex() for name in (WEIGHTS, *RESULTS)}
-    write_config(folder, config | {"files": files})
-    for leftover in (*checkpoints(folder), *folder.glob(f".*{PARTIAL}")):
-        leftover.unlink(missing_ok=True)
-
-
-def checkpoint_path(folder: Path, member: int) -> Path:
-    return folder / f"checkpoint{member or ''}.safetensors"
-
-
-def checkpoints(folder: Path) -> list[Path]:
-    return [x for x in folder.iterdir() if re.fullmatch(r"checkpoint\d*\.safetensors", x.name)]
-
-
-def _sound_config(folder: Path) -> dict[str, Any] | None:
-    try:
-        return read_config(folder)
-    except DamagedModel:
-        return None
-
-
-def _is_as_written(folder: Path, config: dict[str, Any], name: str) -> bool:
+def _is_unchanged(path: Path, config: dict[str, Any], name: str) -> bool:
     checksum = config.get("files", {}).get(name)
-    return (
-        bool(checksum)
-        and (folder / name).is_file()
-        and file_digest(folder / name).hex() == checksum
-    )
+    return bool(checksum) and (path / name).is_file() and file_digest(path / name).hex() == checksum
 
 
-def _run_of_weights(folder: Path) -> str | None:
-    try:
-        with safe_open(folder / WEIGHTS, "numpy") as file:
-            return (file.metadata() or {}).get("run")
-    except (OSError, SafetensorError):
-        return None
+def _intact_config(path: Path) -> dict[str, Any]:
+    """Empty if there is none, or if it is damaged."""
+    with suppress(DamagedModel):
+        return read_config(path) or {}
+    return {}
 
 
-def _metrics(folder: Path) -> dict[str, Any]:
+def _run_of_weights(path: Path) -> str | None:
+    with suppress(OSError, SafetensorError), safe_open(path / WEIGHTS, "numpy") as file:
+        return (file.metadata() or {}).get("run")
+    return None
+
+
+def _read_metrics(path: Path) -> dict[str, Any]:
     """Empty if they cannot be read."""
-    try:
-        metrics = read_json(folder / METRICS)
-    except (OSError, ValueError, MintoodError):
-        return {}
-    return metrics if isinstance(metrics, dict) else {}
+    with suppress(OSError, ValueError, MintoodError):
+        if isinstance(metrics := read_json(path / METRICS), dict):
+            return metrics
+    return {}

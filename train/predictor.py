@@ -1,42 +1,55 @@
-"""Predicting with a trained model, on a store or on raw clips."""
+"""Predicting with a trained model, on a store, on files, or on clips in memory."""
 
 import logging
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from threading import RLock
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from mintood.runtime.errors import MintoodError, UsageError, some
+from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
+from mintood.store.feature_set import FeatureSet, check_recipe
+from mintood.store.features import FEATURES
 from mintood.store.index import is_store
 from mintood.store.recipe import IMPORTED
-from mintood.train.decisions import Prediction
-from mintood.train.grouping import find_groups
-from mintood.train.model import Model, check_recipe
-from mintood.train.settings import DECIDING, Settings, warn_if_unheeded
-from mintood.train.task import OOD, UNKNOWN, gets_an_answer, presence
+from mintood.train.data.dataset import is_predictable, presence
+from mintood.train.model import Model
+from mintood.train.model_folder import load_model
+from mintood.train.openset.clustering import find_groups
+from mintood.train.openset.decisions import decide
+from mintood.train.openset.rule import OOD, UNKNOWN, DecisionRule
+from mintood.train.predictions import Prediction
+from mintood.train.settings import warn_if_unused
 
 log = logging.getLogger(__name__)
 
+ClipInput = str | PathLike[str] | bytes | BinaryIO
+_TURN = RLock()
+"""Threads take turns: loading a network changes torch's global state, and tokenizers keep state."""
+
 
 class Predictor:
-    """A model folder, loaded. The large networks are loaded when raw input first needs them."""
+    """A loaded model, which threads can share. Its encoders are loaded when first needed."""
 
     def __init__(
         self, model: Model, device: str, precision: str, encoders: Mapping[str, str]
     ) -> None:
-        self.model, self._hardware = model, (device, precision)
-        self._recipe = replace(model.recipe, modalities=model.modalities, segment=None)
-        for part, name in encoders.items():
-            if not getattr(self._recipe, part):
-                raise UsageError(f"This model uses no {part} encoder.")
-            weights = getattr(self._recipe, part).model
-            self._recipe = self._recipe.with_part(part, model=weights.moved_to(name))
+        self.model = model
+        self.labels, self.modalities = model.shape.labels, model.shape.modalities
+        self._hardware = device, precision
+        self._recipe = replace(model.recipe, modalities=self.modalities, segment=None)
+        for name, location in encoders.items():
+            if name not in self._recipe.features:
+                raise UsageError(f"This model uses no {name} encoder.")
+            self._recipe = self._recipe.changed(
+                name, model=self._recipe.model(name).moved_to(location)
+            )
         self._encoders: Any = None
 
     @classmethod
@@ -49,25 +62,21 @@ class Predictor:
         method: str | None = None,
         encoders: Mapping[str, str] | None = None,
     ) -> "Predictor":
-        """`method` is the file of a method of your own. `encoders` says, by modality, where the
-        recipe's models are if they have moved.
+        """Load the `folder` that `train` wrote. `method` is the file of a method of your own.
+
+        `encoders` says, by feature, where the recipe's models are if they have moved.
         """
-        model = Model.load(Path(folder), Hardware.choose(device, precision), method)
+        with _TURN:
+            model = load_model(Path(folder), Hardware.choose(device, precision), method)
         return cls(model, device, precision, encoders or {})
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.model.labels
-
-    @property
-    def modalities(self) -> tuple[str, ...]:
-        return self.model.modalities
 
     def predict(
         self,
-        source: Store | str | PathLike[str] | None = None,
+        source: FeatureSet | ClipInput | Sequence[ClipInput] | None = None,
         *,
-        text: str | Sequence[str] | None = None,
+        text: str | Sequence[str | None] | None = None,
+        audio: Any = None,
+        frames: Any = None,
         accept: float | None = None,
         scorer: str | None = None,
         threshold: str | None = None,
@@ -75,90 +84,118 @@ class Predictor:
         group_unknown: bool = False,
         **extraction: Any,
     ) -> list[Prediction]:
-        """One prediction for each clip of a store, a folder, a table or a media file.
+        """One prediction for each clip.
 
-        `text` is the transcript of the one clip given, or with no source one sentence or several.
-        `settings` changes others that decide, such as `threshold_split`. With `group_unknown`,
-        rejected clips get a `group`. Other keywords are those of `mintood.extract.Options`.
+        - `source`: a store, folder, table or media file; a media file's bytes, or a file object; or
+          a list of clips.
+        - `audio`: in place of a source, `(samples, rate)`. A list of such tuples is several clips.
+        - `frames`: with it or alone, `(array, frames a second)` or an array that is used whole.
+        - `text`: each clip's transcript, or None to transcribe it. With no clips, sentences.
+        - `accept`, `scorer`, `threshold`, and others in `settings`: another `DecisionRule`.
+        - `group_unknown`: give the rejected clips a `group`.
+
+        Other keywords are those of `mintood.extract.Options`, such as `language`.
         """
         given = {"accept": accept, "scorer": scorer, "threshold": threshold}
-        changes = {name: value for name, value in given.items() if value is not None}
-        rule = self._rule({**(settings or {}), **changes})
-        if source is not None and not isinstance(source, Store) and is_store(Path(source)):
+        rule = self._rule({**(settings or {}), **{k: v for k, v in given.items() if v is not None}})
+        if isinstance(source, str | PathLike) and is_store(Path(source)):
             source = Store(source)
-        if isinstance(source, Store):
-            if text is not None or any(extraction.values()):
-                raise UsageError(
-                    f"{source.path} is already extracted: it takes no options for that."
-                )
-            return self._on_store(source, rule, group_unknown)
-        if source is None and not text:
+        has_arrays = audio is not None or frames is not None
+        with _TURN:
+            if isinstance(source, FeatureSet):
+                if text is not None or has_arrays or any(extraction.values()):
+                    raise UsageError(
+                        f"{source.name} is already extracted: it takes no options for that."
+                    )
+                return self._predict([source], rule, group_unknown)
+            self._check_input(has_media=source is not None or has_arrays, has_text=bool(text))
+            return self._predict(
+                self._extract(source, audio, frames, text=text, **extraction), rule, group_unknown
+            )
+
+    def _rule(self, changes: dict[str, Any]) -> DecisionRule:
+        trained = self.model.settings
+        rule = trained.parse(asdict(trained) | changes) if changes else trained
+        changeable = [field.name for field in fields(DecisionRule) if field.name != "seed"]
+        if fixed := [name for name in changes if name.replace("-", "_") not in changeable]:
+            raise UsageError(
+                f"{fixed[0]} was fixed in training. These can change: {', '.join(changeable)}."
+            )
+        warn_if_unused(rule, changes)
+        return rule
+
+    def _check_input(self, has_media: bool, has_text: bool) -> None:
+        if not (has_media or has_text):
             raise UsageError("Give clips to predict on, or a sentence with --text.")
-        if source is None and "text" not in self.modalities:
+        if not has_media and "text" not in self.modalities:
             raise MintoodError(
                 f"This model reads {' and '.join(self.modalities)}, not text. Give it a clip."
             )
-        with tempfile.TemporaryDirectory(prefix="mintood-") as scratch:
-            path = Path(scratch) / "input.h5"
-            self._extract(source, path, text, extraction)
-            return self._on_store(Store(path), rule, group_unknown)
-
-    def _rule(self, changes: dict[str, Any]) -> Settings:
-        trained = self.model.network.settings
-        rule = trained.parse(asdict(trained) | changes)
-        if fixed := [name for name in changes if name.replace("-", "_") not in DECIDING]:
-            raise UsageError(
-                f"{fixed[0]} was fixed in training. These can change: {some(DECIDING, 9)}."
-            )
-        warn_if_unheeded(rule, changes)
-        return rule
-
-    def _extract(
-        self,
-        source: str | PathLike[str] | None,
-        out: Path,
-        text: str | Sequence[str] | None,
-        extraction: dict[str, Any],
-    ) -> None:
-        from mintood.extract import Encoders, Options, extract
-
-        if source and any(
-            getattr(self._recipe, name).model == IMPORTED for name in self.modalities
-        ):
+        if has_media and IMPORTED in map(self._recipe.model, self._recipe.stored):
             raise MintoodError(
                 "This model was trained on imported features, which cannot be made from media. "
                 "Give it an imported store, or a sentence with --text."
             )
-        self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
-        extraction.setdefault("max_failed", 1.0)  # each is logged, and the rest are still wanted
-        options = Options(**extraction, preset=self._recipe, text=text)
-        extract(source, out, options, self._encoders)
 
-    def _on_store(self, store: Store, rule: Settings, group: bool) -> list[Prediction]:
-        check_recipe(self.model.recipe, store, self.modalities, "the model's is")
-        present = presence(store, self.modalities, rule)
-        usable = gets_an_answer(store, self.model.offered, rule)
-        wanted = " or ".join(self.modalities)
-        if not usable.any():
-            raise MintoodError(f"No clip in {store.path} has {wanted}, which this model reads.")
-        if skipped := [store.column("id")[row] for row in np.flatnonzero(~usable)]:
-            log.warning("No prediction for %s: they have no %s.", some(skipped), wanted)
-        self.model.warn_if_dev_is_small(present[usable], rule)
-        if empty := [store.column("id")[row] for row in np.flatnonzero(usable & ~present.any(1))]:
-            log.warning("Unknown for want of %s that the model can read: %s.", wanted, some(empty))
-        predictions, rows, features = [], np.flatnonzero(usable), []
-        for chunk, examined in self.model.examine(store, rows):
-            verdicts = self.model.judge(examined, rule)
-            predictions += self.model.predictions(store, chunk, examined.outputs, verdicts)
-            if group:
-                features.append(examined.outputs.features[verdicts.decisions == OOD])
-        rejected = [at for at, each in enumerate(predictions) if each.decision == UNKNOWN]
-        if group and rejected:
-            views = [np.concatenate(features)]
-            if store.steps("sentence")[rows[rejected]].all():
-                views.append(np.array([*store.means("sentence", rows[rejected].tolist())]))
-            for at, number, cosine in zip(rejected, *find_groups(views), strict=True):
-                predictions[at] = replace(
-                    predictions[at], group=int(number), typicality=float(cosine)
+    def _extract(
+        self, source: Any, audio: Any, frames: Any, **options: Any
+    ) -> Iterator[FeatureSet]:
+        from mintood.extract.in_memory import Encoders, Options, extract_in_memory
+
+        self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
+        options.setdefault("max_failed", 1.0)  # each is logged, and the rest are still wanted
+        return extract_in_memory(
+            source, audio, frames, Options(**options, preset=self._recipe), self._encoders
+        )
+
+    def _predict(
+        self, sets: Iterable[FeatureSet], rule: DecisionRule, group: bool
+    ) -> list[Prediction]:
+        predictions: list[Prediction] = []
+        rejected: list[list[np.ndarray]] = []  # for each chunk, the features to group its clips by
+        name = None
+        for data in sets:
+            name = data.name
+            frozen = [
+                n
+                for n in data.recipe.stored
+                if FEATURES[n].reader == "probe" and data.steps(n).any()
+            ]
+            for chunk in self.model.forward(data, self._predictable_rows(data, rule)):
+                decisions = decide(chunk.groups, rule)
+                predictions += self.model.predictions(data, chunk, decisions)
+                if group and (is_ood := decisions.classes == OOD).any():
+                    pooled = [data.pooled(n, chunk.rows[is_ood]) for n in frozen]
+                    rejected.append([chunk.inferred.features[is_ood], *pooled])
+        if name and not predictions:
+            wanted = " or ".join(self.modalities)
+            raise MintoodError(f"No clip in {name} has {wanted}, which this model reads.")
+        if rejected:
+            views = [np.concatenate(arrays) for arrays in zip(*rejected, strict=False)]
+            found = zip(
+                *find_groups([view for view in views if not np.isnan(view).any()]), strict=True
+            )
+            unknown = [i for i, p in enumerate(predictions) if p.decision == UNKNOWN]
+            for i, (number, cosine) in zip(unknown, found, strict=True):
+                predictions[i] = replace(
+                    predictions[i], group=int(number), typicality=float(cosine)
                 )
         return predictions
+
+    def _predictable_rows(self, data: FeatureSet, rule: DecisionRule) -> np.ndarray:
+        model = self.model
+        check_recipe(data, model.recipe, self._recipe.stored, "the model's")
+        present = presence(data, self.modalities, model.settings)
+        usable = is_predictable(data, model.all_modalities, model.settings)
+        model.warn_if_dev_is_small(present[usable], rule)
+        for rows, message in (
+            (~usable & usable.any(), "No prediction for %s: they have no %s."),
+            (
+                usable & ~present.any(1),
+                "%s count as unknown: they have no %s that the model can read.",
+            ),
+        ):
+            if rows.any():
+                ids = [*compress(data.column("id"), rows)]
+                log.warning(message, format_list(ids), " or ".join(self.modalities))
+        return np.flatnonzero(usable)

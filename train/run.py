@@ -1,38 +1,38 @@
-"""One training run, from a store to a model folder."""
+"""One training run: dataset, build, fit, calibrate, save, evaluate."""
 
-import copy
 import hashlib
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.files import lock_folder
 from mintood.runtime.hardware import Hardware
-from mintood.runtime.labels import normalize_label, normalize_sentence
 from mintood.store import Recipe, Store
-from mintood.store.model_config import CONFIG, DamagedModel, write_config
-from mintood.train import model_folder
-from mintood.train.calibrate import calibrate
-from mintood.train.evaluation import evaluate
-from mintood.train.loop import fit
-from mintood.train.method import Method, Shape
+from mintood.store.feature_set import FeatureSet
+from mintood.store.features import FEATURES, array_names, model_option
+from mintood.store.model_config import DamagedModel
+from mintood.train.data.dataset import Dataset, SplitCache
+from mintood.train.data.outliers import Outliers, find_outliers
+from mintood.train.data.screening import uninformative_modalities
+from mintood.train.evaluation.evaluate import evaluate
+from mintood.train.method import Method
 from mintood.train.methods import find_method
-from mintood.train.model import Model, check_recipe, describe, reader_for
-from mintood.train.screening import silent_modalities
-from mintood.train.settings import warn_if_unheeded
-from mintood.train.task import Task, contents, presence
+from mintood.train.model import Model
+from mintood.train.model_folder import ModelFolder, describe, load_model
+from mintood.train.openset.probes import Probe
+from mintood.train.settings import Settings, warn_if_unused
+from mintood.train.training.build import build_networks
+from mintood.train.training.calibrate import calibrate, fit_probes
+from mintood.train.training.inference import loader_for
+from mintood.train.training.loop import fit, fit_standardisers
 
 log = logging.getLogger(__name__)
-
-CLIPS_TO_STANDARDISE_BY = 1024
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Result:
 
 
 def train(
-    store: Store | str | PathLike[str],
+    store: FeatureSet | str | PathLike[str],
     out: str | PathLike[str] | None = None,
     *,
     method: str = "mintood",
@@ -52,228 +52,199 @@ def train(
     text_model: str | None = None,
     **settings: Any,
 ) -> Result:
-    """Train one model, or resume it, or return it if it is finished.
+    """Train one model into the folder `out`, or resume it, or return it if it is finished.
 
-    `text_model` says where the store's text encoder is, if it has moved.
+    `store` is a store, its path, or any other `FeatureSet`. `method` is a name or a `.py` file.
+    `text_model` says where the store's text encoder is, if it has moved. Other keywords are the
+    settings of `docs/settings.md`.
     """
-    run = Run(store if isinstance(store, Store) else Store(store), method, settings)
-    folder = (
-        Path(out) if out else Path("runs") / f"{run.store.path.stem}-{run.name}-{run.digest[:8]}"
-    )
-    return run.carry_out(folder, Hardware.choose(device, precision), text_model)
+    data = Store(store) if isinstance(store, str | PathLike) else store
+    run = Run.plan(data, method, settings)
+    name = f"{Path(data.name).stem}-{Path(run.method).stem}-{run.digest[:8]}"
+    return run.execute(Path(out or f"runs/{name}"), Hardware.choose(device, precision), text_model)
 
 
+@dataclass(frozen=True)
 class Run:
     """A method, its settings and its data, checked against one another before any work."""
 
-    silent: tuple[str, ...] = ()
+    method: str
+    method_type: type[Method]
+    settings: Settings
+    dataset: Dataset
+    outliers: Outliers | None
+    digest: str
+    """Covers all of the above."""
 
-    def __init__(self, store: Store, method: str, values: dict[str, Any]) -> None:
-        self.store, self.kind = store, find_method(method)
-        self.is_file = method.endswith(".py")
-        self.method = method if self.is_file else method.lower()
-        self.name = Path(self.method).stem
-        settings = self.kind.configure(values)
-        warn_if_unheeded(settings, values)
-        offered = settings.modalities or (*store.modalities, *self.kind.needs)
-        if lacking := [name for name in self.kind.needs if name not in offered]:
-            raise UsageError(f"The method {self.name} needs {lacking[0]}: add it to --modalities.")
-        usable = tuple(name for name in offered if name in self.kind.reads) or self.kind.reads
-        if self.kind.uses_real_ood and not settings.real_ood:
-            raise UsageError(f"The method {self.name} needs --real-ood STORE.")
-        real_ood = settings.real_ood if self.kind.uses_real_ood else None
-        sentence = settings.sentence and "text" in usable
-        if sentence and not store.steps("sentence").any():
-            log.warning(
-                "%s has no sentence encoder's view, so training goes without. "
-                "`mintood-extract --preset best` adds it.",
-                store.path,
-            )
-            sentence = False
-        self.settings = replace(settings, modalities=usable, real_ood=real_ood, sentence=sentence)
-        self.task = Task.of(store, self.settings)
-        if settings.is_published:
-            self._refuse_thinned_features()
-
-    @property
-    def recipe(self) -> Recipe:
-        """The store's, with its sentence encoder only if the run uses it."""
-        recipe = self.store.recipe
-        return recipe if self.settings.sentence else replace(recipe, sentence=None)
-
-    @cached_property
-    def digest(self) -> str:
-        """Covers the method, the settings and the data."""
-        code = Path(self.method).read_text() if self.is_file else self.method
-        outliers = self._outliers and contents(
-            self._outliers[0], self.task.modalities, self._outliers[1]
+    @classmethod
+    def plan(
+        cls, data: FeatureSet, method: str, values: dict[str, Any], splits: SplitCache | None = None
+    ) -> "Run":
+        """`values` are the settings that differ from their preset."""
+        method = method if method.endswith(".py") else method.lower()
+        method_type = find_method(method)
+        settings = _fit_settings(
+            method_type.configure(values), method_type, Path(method).stem, data
         )
-        facts = [code, asdict(self.settings) | {"real_ood": outliers}, self.task.digest()]
-        facts.append(self.recipe.identities.get("sentence", ""))
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+        warn_if_unused(settings, values)
+        dataset = Dataset.of(data, settings, splits)
+        if settings.is_published:
+            _refuse_downsampled(dataset, settings)
+        outliers = (
+            find_outliers(settings.real_ood, dataset, settings) if settings.real_ood else None
+        )
+        recipe = _recipe(dataset, settings)
+        facts = [
+            Path(method).read_text() if method.endswith(".py") else method,
+            asdict(settings) | {"real_ood": outliers and dataset.input_digest(*outliers)},
+            dataset.digest(),
+            "".join(recipe.identities[n] for n in recipe.stored if FEATURES[n].reader == "probe"),
+        ]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+        return cls(method, method_type, settings, dataset, outliers, digest)
 
-    def finished(self, folder: Path) -> Result | None:
-        """The result, if `folder` holds it whole."""
-        try:
-            metrics = model_folder.finished_metrics(folder, self.digest)
-        except DamagedModel:
-            return None
-        return Result(folder, metrics) if metrics else None
+    def finished(self, path: Path) -> Result | None:
+        """The result, if the folder at `path` holds it whole."""
+        with suppress(DamagedModel):
+            if metrics := ModelFolder(path, self.digest).finished_metrics():
+                return Result(path, metrics)
+        return None
 
-    def carry_out(self, folder: Path, hardware: Hardware, text_model: str | None = None) -> Result:
-        """Train, resume or mend the run. A folder that holds anything else is refused."""
-        model_folder.check_run(folder, self.digest)
+    def execute(self, path: Path, hardware: Hardware, text_model: str | None = None) -> Result:
+        """Train, resume or repair the run. A folder that holds anything else is refused."""
+        folder = ModelFolder(path, self.digest)
+        folder.check_is_ours()  # before a lock file is put in it
         try:
-            if metrics := model_folder.finished_metrics(folder, self.digest):
-                log.info("%s is already finished.", folder)
-                return Result(folder, metrics)
+            if metrics := folder.finished_metrics():
+                log.info("%s is already finished.", path)
+                return Result(path, metrics)
         except DamagedModel as damage:
-            log.warning("%s: mending it.", damage.summary)
-        kinds = [*self.task.modalities, *["sentence"] * self.settings.sentence]
-        self.store.verify([*kinds, "tokens"] if "text" in kinds else kinds)
-        run = self._without_noise()
-        networks = [run._build(text_model, member) for member in range(self.settings.members)]
-        for network in networks:
-            hardware.place(network)
-        with lock_folder(folder):  # the same job started twice waits here
-            model_folder.check_run(folder, self.digest)
-            if result := self.finished(folder):
+            log.warning("%s: repairing it.", damage.summary)
+        self._verify_features()
+        # Built before the folder is made, so that bad settings leave nothing behind.
+        built = None if folder.trained_config() else self._build(hardware, text_model)
+        with lock_folder(path):  # the same job started twice waits here
+            folder.check_is_ours()
+            if result := self.finished(path):
                 return result
-            model_folder.make_room(folder, self.digest)
-            if config := model_folder.trained_config(folder, self.digest):
-                model = Model.load(folder, hardware, self.method if self.is_file else None)
-                return run._test(model, config, folder)
-            try:
-                with hardware.memory_guard(f"--set batch_size below {self.settings.batch_size}"):
-                    return run._train(networks, self.digest, folder, hardware)
-            except MintoodError:
-                # With nothing to lose, other settings may follow in this folder.
-                if [path.name for path in folder.glob("[!.]*")] == [CONFIG]:
-                    (folder / CONFIG).unlink()
-                raise
+            folder.back_up_edited_files()
+            if config := folder.trained_config():
+                method_file = self.method if self.method.endswith(".py") else None
+                model = load_model(path, hardware, method_file)
+            else:
+                remedy = f"--set batch_size below {self.settings.batch_size}"
+                with folder.freed_on_failure(), hardware.memory_guard(remedy):
+                    built = built or self._build(hardware, text_model)
+                    model, config = self._train(*built, folder, hardware)
+            evaluation = evaluate(model, self.dataset, config)
+            folder.finish(config, *evaluation)
+        return Result(path, evaluation.metrics)
 
-    def _without_noise(self) -> "Run":
-        """The run as if the silent modalities had never been offered, on the same clips."""
-        run, needed = copy.copy(self), self.kind.needs_under(self.settings)
-        if silent := silent_modalities(self.task, self.settings, needed):
+    def _verify_features(self) -> None:
+        if isinstance(data := self.dataset.data, Store):
+            names = _recipe(self.dataset, self.settings).stored
+            used = [name for name in names if FEATURES[name].modality in self.dataset.modalities]
+            data.verify([array for name in used for array in array_names(name)])
+
+    def _build(
+        self, hardware: Hardware, text_model: str | None
+    ) -> tuple[Dataset, dict[str, Probe], list[Method]]:
+        """The dataset without its uninformative modalities, its probes, and untrained networks."""
+        dataset, settings = self.dataset, self.settings
+        pooled = cache(lambda name: dataset.data.pooled(name, dataset.fit_rows))
+        needed = self.method_type.needs_under(settings)
+        if uninformative := uninformative_modalities(dataset, pooled, settings, needed):
             log.warning(
-                "Leaving out %s, which a linear probe finds to say nothing of the labels. "
+                "Leaving out %s: a linear probe on it predicts the labels no better than chance. "
                 "--set screen=false keeps it.",
-                " and ".join(silent),
+                " and ".join(uninformative),
             )
-            kept = tuple(name for name in self.task.modalities if name not in silent)
-            sentence = self.settings.sentence and "text" in kept
-            run.settings = replace(self.settings, modalities=kept, sentence=sentence)
-            run.task, run.silent = replace(self.task, modalities=kept), silent
-        return run
+            kept = tuple(name for name in dataset.modalities if name not in uninformative)
+            dataset = replace(dataset, modalities=kept)
+            settings = replace(settings, modalities=kept)
+        networks = build_networks(self.method_type, settings, dataset, uninformative, text_model)
+        for network in networks:
+            hardware.move(network)
+        return dataset, fit_probes(dataset, pooled, settings), networks
 
     def _train(
-        self, networks: list[Method], digest: str, folder: Path, hardware: Hardware
-    ) -> Result:
-        task, network = self.task, networks[0]
-        config = describe(self.method, self.settings, network.shape, self.recipe)
-        config |= {"run": digest, "store": self.store.path.name}
-        write_config(folder, config)
+        self,
+        dataset: Dataset,
+        probes: dict[str, Probe],
+        networks: list[Method],
+        folder: ModelFolder,
+        hardware: Hardware,
+    ) -> tuple[Model, dict[str, Any]]:
+        """Fit, calibrate and save. Returns the model and its config."""
+        recipe = _recipe(dataset, self.settings)
+        config = describe(self.method, networks[0], recipe)
+        config |= {"run": self.digest, "store": Path(dataset.data.name).name}
+        folder.begin(config)
         log.info(
             "Training %s on %s: %d classes; %s train, %s dev and %s test clips; %s",
-            *(self.name, ", ".join(task.modalities), len(task.labels)),
-            *(f"{len(rows):,}" for rows in (task.train, task.dev, task.test)),
+            *(Path(self.method).stem, ", ".join(dataset.modalities), len(dataset.labels)),
+            *(f"{len(rows):,}" for rows in (dataset.train, dataset.dev, dataset.test)),
             hardware,
         )
-        reader = reader_for(network, self.store, hardware, task.targets)
-        if self._outliers:
-            other, rows = self._outliers
-            reader = replace(reader, outliers=(reader_for(network, other, hardware), rows))
-        for name, standardiser in network.standardisers.items():
-            rows = task.train[self.store.steps(name)[task.train] > 0]
-            alone = replace(reader, widths={name: reader.widths[name]})
-            batches = alone.by_length(rows[:: len(rows) // CLIPS_TO_STANDARDISE_BY + 1])
-            standardiser.fit(batch.inputs[name] for _, batch in batches)  # type: ignore[operator]
-
+        loader = loader_for(networks[0], dataset.data, hardware, dataset.targets)
+        if self.outliers:
+            other = loader_for(networks[0], self.outliers.store, hardware)
+            loader = replace(loader, outliers=(other, self.outliers.rows))
+        fit_standardisers(networks, loader, dataset.train)
         history = []
-        for member, each in enumerate(networks):
+        for member, network in enumerate(networks):
             if len(networks) > 1:
                 log.info("Member %d of %d", member + 1, len(networks))
-            each.standardisers.load_state_dict(network.standardisers.state_dict())
-            checkpoint = model_folder.checkpoint_path(folder, member)
-            history += fit(each, reader, task, hardware, checkpoint, member)
-        model = Model(networks, *calibrate(networks, reader, task, hardware), self.recipe, hardware)
-        model.save(folder, digest)
-        return self._test(model, config | {"epochs": history}, folder)
+            history += fit(network, loader, dataset, folder.checkpoint(member), member)
+        calibrations = calibrate(networks, probes, loader, dataset)
+        model = Model(networks, probes, calibrations, recipe, hardware)
+        folder.save_model(model)
+        return model, config | {"epochs": history}
 
-    def _test(self, model: Model, config: dict[str, Any], folder: Path) -> Result:
-        metrics = evaluate(model, self.task, config["epochs"], config, folder)
-        model_folder.seal(folder, config)
-        return Result(folder, metrics)
 
-    def _build(self, text_model: str | None, member: int) -> Method:
-        widths = {name: self.store.width(name) for name in self.task.modalities}
-        folder = text = None
-        if "text" in widths:
-            from mintood.train.networks.text_checkpoint import read_shape
-
-            recipe = self.store.recipe.text
-            weights = recipe.model.moved_to(text_model)
-            folder = weights.checked_folder("--text-model")
-            text = read_shape(folder, recipe.layer)
-        torch.manual_seed(self.settings.seed + (member << 24))
-        network = self.kind(self.settings, Shape(self.task.labels, widths, text, self.silent))
-        if folder and text:
-            if network.text.reads_tokens and not text.vocabulary:
-                raise MintoodError(
-                    f"These settings run {weights.name} from its token ids, which only BERT's "
-                    "close kin allow. Use the default preset, or extract with another --text-model."
-                )
-            network.load_pretrained(folder)
-        return network
-
-    @cached_property
-    def _outliers(self) -> tuple[Store, np.ndarray] | None:
-        """The other store's OOD clips, or all if it marks none, less any that is ours too."""
-        if not self.settings.real_ood:
-            return None
-        other = Store(self.settings.real_ood)
-        check_recipe(
-            replace(self.recipe, sentence=None),
-            other,
-            self.task.modalities,
-            f"{self.store.path}'s is",
-        )
-        marks = {normalize_label(label) for label in (*self.settings.ood_label, "UNK", "oth")}
-        marked = np.array([normalize_label(x or "") in marks for x in other.column("label")], bool)
-        ours = [*self.store.index.records()]
-        media = {record.content for record in ours} - {None}
-        sentences = {normalize_sentence(record.transcript or "") for record in ours}
-        by_text = self.task.modalities == ("text",)
-        shared = np.array(
-            [
-                record.content in media
-                or (
-                    (by_text or not record.content)
-                    and normalize_sentence(record.transcript or "") in sentences
-                )
-                for record in other.index.records()
-            ]
-        )
-        # Outliers that lack a modality would teach the binary head to look for that alone.
-        whole = presence(other, self.task.modalities, self.settings).all(1)
-        rows = np.flatnonzero((marked | ~marked.any()) & ~shared & whole)
-        if not len(rows):
-            raise MintoodError(
-                f"{other.path} has no OOD clips with {', '.join(self.task.modalities)} that are "
-                f"not also in {self.store.path}. Give --real-ood a store of other clips."
+def _fit_settings(
+    settings: Settings, method: type[Method], name: str, data: FeatureSet
+) -> Settings:
+    """The settings, less what the method or the data has no use for."""
+    needs = method.needs_under(settings)
+    given = settings.modalities or (*data.modalities, *needs)
+    if lacking := [modality for modality in needs if modality not in given]:
+        raise UsageError(f"The method {name} needs {lacking[0]}: add it to --modalities.")
+    if method.uses_real_ood and not settings.real_ood:
+        raise UsageError(f"The method {name} needs --real-ood STORE.")
+    modalities = tuple(modality for modality in given if modality in method.reads) or method.reads
+    changes: dict[str, Any] = {"real_ood": settings.real_ood if method.uses_real_ood else None}
+    for key, feature in FEATURES.items():
+        if feature.setting == "probes" or not getattr(settings, feature.setting):
+            continue
+        changes[feature.setting] = feature.modality in modalities and bool(data.steps(key).any())
+        if feature.modality in modalities and not changes[feature.setting]:
+            log.warning(
+                "%s has no %s feature, so training goes without. `mintood-extract --preset %s` "
+                "or %s adds it.",
+                *(data.name, key, min(feature.presets), model_option(key)),
             )
-        return other, rows
+    return replace(settings, modalities=modalities, **changes)
 
-    def _refuse_thinned_features(self) -> None:
-        recipe, used = self.store.recipe, self.task.modalities
-        thinned = {
-            "video": recipe.video.fps is not None,
-            "audio": recipe.audio.pool != 1 or recipe.audio.layers[0] != recipe.audio.layers[1],
-        }
-        if found := [f"{name}: {recipe.describe(name)}" for name in used if thinned.get(name)]:
-            raise MintoodError(
-                f"The preset {self.settings.preset} needs every frame and every audio step of one "
-                f"layer, and {self.store.path} was thinned ({'; '.join(found)}). Extract with "
-                "`--preset paper`."
-            )
+
+def _recipe(dataset: Dataset, settings: Settings) -> Recipe:
+    """The data's, less the features that only a probe would read and that the run does not use."""
+    used = [name for name in dataset.features("probe") if getattr(settings, FEATURES[name].setting)]
+    recipe = dataset.data.recipe
+    return recipe.without(
+        *(n for n in recipe.features if FEATURES[n].reader == "probe" and n not in used)
+    )
+
+
+def _refuse_downsampled(dataset: Dataset, settings: Settings) -> None:
+    recipe, found = dataset.data.recipe, []
+    for name in dataset.features("network"):
+        config = recipe[name]
+        if config.get("fps") or config.get("pool", 1) > 1 or len(set(config.get("layers", ()))) > 1:
+            found.append(f"{name}: {recipe.describe(name)}")
+    if found:
+        raise MintoodError(
+            f"The preset {settings.preset} needs every frame and every audio step of one layer, "
+            f"and {dataset.data.name} keeps fewer ({'; '.join(found)}). Extract with `--preset "
+            "paper`."
+        )

@@ -1,4 +1,4 @@
-"""Sequences of different lengths: padded to handle, packed to compute on."""
+"""Batches of sequences: padded to handle, and packed to compute on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mintood.runtime.hardware import send
+from mintood.runtime.hardware import to_device
+from mintood.store.features import modality_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Sequences:
     @cached_property
     def mask(self) -> Tensor:
         """(clips, steps), true at real steps."""
-        return send(np.arange(self.values.shape[1]) < self.lengths[:, None], self.values.device)
+        return to_device(
+            np.arange(self.values.shape[1]) < self.lengths[:, None], self.values.device
+        )
 
     @property
     def present(self) -> Tensor:
@@ -45,15 +48,42 @@ class Sequences:
         return self.zero_padded().values.sum(1) / self.mask.sum(1, keepdim=True).clamp(min=1)
 
     @classmethod
-    def join(cls, parts: Sequence["Sequences"]) -> "Sequences":
+    def join(cls, batches: Sequence["Sequences"]) -> "Sequences":
         """The clips of several batches, as one."""
-        steps = max(part.values.shape[1] for part in parts)
-        padded = [F.pad(part.values, (0, 0, 0, steps - part.values.shape[1])) for part in parts]
-        return cls(torch.cat(padded), np.concatenate([part.lengths for part in parts]))
+        steps = max(batch.values.shape[1] for batch in batches)
+        padded = [
+            F.pad(batch.values, (0, 0, 0, steps - batch.values.shape[1])) for batch in batches
+        ]
+        return cls(torch.cat(padded), np.concatenate([batch.lengths for batch in batches]))
 
 
 Inputs = dict[str, Sequences]
-"""By modality."""
+"""By feature: `text`, `video` and `audio`, as far as they are in use."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Inputs
+    """As stored: fp16 features, and for text maybe token ids of width 1."""
+    labels: np.ndarray
+    outliers: "Batch | None" = None
+    """As many clips from the store of `--real-ood`."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """`labels`, on the device."""
+        return to_device(self.labels, next(iter(self.inputs.values())).values.device)
+
+    def only(self, modalities: Sequence[str]) -> "Batch":
+        """As if every clip lacked the other modalities."""
+        hidden = [name for name in self.inputs if modality_of(name) not in modalities]
+        none = np.zeros(len(self), bool)
+        return replace(
+            self, inputs=self.inputs | {name: self.inputs[name].only(none) for name in hidden}
+        )
 
 
 class Packing:
@@ -66,14 +96,14 @@ class Packing:
         # Rounded, because matrix libraries compile and keep a kernel for every new shape.
         self.row = max(-(-int(lengths.max()) // 8) * 8, 8)
         starts, rows = _best_fit(lengths.tolist(), self.row)
-        real = np.arange(steps) < lengths[:, None]
-        slots = (starts[:, None] + np.arange(steps)) * real
+        mask = np.arange(steps) < lengths[:, None]
+        slots = (starts[:, None] + np.arange(steps)) * mask
         sources, owners = np.zeros(rows * self.row, int), np.full(rows * self.row, -1)
-        sources[slots[real]], owners[slots[real]] = np.flatnonzero(real), real.nonzero()[0]
+        sources[slots[mask]], owners[slots[mask]] = np.flatnonzero(mask), mask.nonzero()[0]
 
         device, self._sequences = sequences.values.device, sequences
-        self._slots, self._sources = send(slots.ravel(), device), send(sources, device)
-        owner = send(owners, device).view(rows, 1, self.row)
+        self._slots, self._sources = to_device(slots.ravel(), device), to_device(sources, device)
+        owner = to_device(owners, device).view(rows, 1, self.row)
         self.mask = owner[..., None] == owner[..., None, :]
         """(rows, 1, row, row), true where a step may attend to another."""
         self.positions = (self._sources % steps).view(rows, self.row)
@@ -91,11 +121,11 @@ class Packing:
 def _best_fit(lengths: list[int], row: int) -> tuple[np.ndarray, int]:
     """Where each sequence starts, counting through all rows, and the number of rows."""
     starts, free = np.zeros(len(lengths), int), [row]
-    for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
-        fits = [(room, number) for number, room in enumerate(free) if room >= lengths[at]]
+    for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        fits = [(room, number) for number, room in enumerate(free) if room >= lengths[i]]
         if not fits:
             free.append(row)
         room, number = min(fits, default=(row, len(free) - 1))
-        starts[at] = number * row + row - room
-        free[number] -= lengths[at]
+        starts[i] = number * row + row - room
+        free[number] -= lengths[i]
     return starts, len(free)

@@ -8,8 +8,12 @@ from dataclasses import dataclass, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
+import click
+
 from mintood.runtime.errors import UsageError
-from mintood.store.recipe import ordered_modalities
+from mintood.store.features import ordered_modalities
+from mintood.train.openset.rule import DecisionRule
+from mintood.train.openset.scorers import SCORERS
 
 log = logging.getLogger(__name__)
 
@@ -22,20 +26,15 @@ Preset = Literal[
     "paper-thresholds",
     "paper-adb",
 ]
-Scorer = Literal["blend", "mahalanobis", "cosine", "energy", "msp", "maxlogit", "residual", "vim"]
-Threshold = Literal["quantile", "nt", "nsga2", "pareto", "adb"]
 PAPER_PRESETS = ("paper-mintrec", "paper-meld", "paper-iemocap")
 """Those of the MIntOOD paper."""
-DECIDING = ("scorer", "threshold", "accept", "threshold_split", "threshold_cap", "ties")
-"""The settings that a trained model can change."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(DecisionRule):
     """The values here are the `default` preset. `docs/settings.md` explains each."""
 
     preset: Preset = "default"
-    seed: int = 0
 
     # Data
     modalities: tuple[str, ...] | None = None
@@ -76,15 +75,9 @@ class Settings:
     # Deciding on "unknown"
     probes: bool = False
     sentence: bool = False
-    scorer: Scorer = "blend"
     scores_by_case: bool = True
     unit_features: bool = True
     shrinkage: float | None = None
-    threshold: Threshold = "quantile"
-    accept: float = 0.95
-    threshold_split: Literal["train", "dev"] = "train"
-    threshold_cap: float = 0.9
-    ties: Literal["smallest", "largest"] = "smallest"
 
     def __post_init__(self) -> None:
         if self.modalities is not None:
@@ -99,6 +92,9 @@ class Settings:
                 raise UsageError(f"{name} must be above 0.")
             if value > 1 and name.endswith(_SHARES):
                 raise UsageError(f"{name} is a share from 0 to 1, not {value}.")
+        object.__setattr__(self, "scorer", self.scorer.lower())
+        if self.scorer not in (scorers := ("blend", *SCORERS)):
+            raise UsageError(f"scorer cannot be {self.scorer!r}: choose from {', '.join(scorers)}.")
         if not 0.1 < self.threshold_cap < 1:
             raise UsageError(f"threshold_cap lies between 0.1 and 1, unlike {self.threshold_cap}.")
 
@@ -118,54 +114,43 @@ class Settings:
                 raise UsageError(f"This method has no setting {given!r}. {hint}")
             try:
                 parsed[name] = _converted(value, types[name])
-            except (ValueError, TypeError) as error:
-                raise UsageError(f"{name} cannot be {value!r}: {error}.") from error
+            except (click.BadParameter, TypeError) as error:
+                raise UsageError(f"{name}: {error}") from error
         return cls(**parsed)
 
-    def steps(self, modality: str) -> int:
-        return getattr(self, f"{modality}_steps")
 
-
-def warn_if_unheeded(rule: Settings, given: Mapping[str, Any]) -> None:
-    if rule.threshold != "quantile" and (idle := sorted(given.keys() & {"scorer", "accept"})):
+def warn_if_unused(rule: DecisionRule, given: Mapping[str, Any]) -> None:
+    """`given` are the settings that the user named."""
+    if rule.threshold != "quantile" and (unused := sorted(given.keys() & {"scorer", "accept"})):
         log.warning(
-            "--%s has no say in the threshold %s, which brings its own score. It serves "
+            "--%s has no effect on the threshold %s, which brings its own score. It is for "
             "--threshold quantile.",
-            *(idle[0], rule.threshold),
+            *(unused[0], rule.threshold),
         )
 
 
+# Numbers are checked by the ends of their names, so a method's own settings are checked too.
 _POSITIVE = (
     *("epochs", "patience", "_size", "_steps", "heads", "width", "members"),
     *("rate", "_ratio", "accept", "alpha", "tau", "gamma"),
 )
 _SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
 
 
 def _converted(value: Any, kind: Any) -> Any:
-    origin, choices = get_origin(kind), get_args(kind)
+    """click parses the value, once `none` and lists with commas are dealt with."""
+    origin, arguments = get_origin(kind), get_args(kind)
     if origin in (UnionType, Union):
-        if value is None or str(value).lower() in ("none", "auto"):
-            return None
-        return _converted(value, next(choice for choice in choices if choice is not NoneType))
-    if origin is Literal:
-        if str(value).lower() not in choices:
-            raise ValueError(f"choose from {', '.join(choices)}")
-        return str(value).lower()
+        is_none = str(value).lower() in ("none", "auto")
+        return (
+            None if is_none else _converted(value, next(k for k in arguments if k is not NoneType))
+        )
     if origin is tuple:
         items = [word.strip() for word in value.split(",")] if isinstance(value, str) else value
-        return tuple(_converted(item, choices[0]) for item in items if item != "")
-    if kind is bool:
-        if str(value).lower() not in _TRUTHS:
-            raise ValueError("write true or false")
-        return _TRUTHS[str(value).lower()]
-    try:
-        return kind(str(value))
-    except ValueError:
-        raise ValueError(f"it is a {'whole ' if kind is int else ''}number") from None
+        return tuple(_converted(item, arguments[0]) for item in items if item != "")
+    if origin is Literal:
+        return click.Choice(arguments, case_sensitive=False)(str(value))
+    return click.types.convert_type(kind)(str(value))
 
 
 BEST = {"members": 3, "probes": True, "sentence": True}
@@ -205,8 +190,8 @@ def paper(**values: Any) -> dict[str, dict[str, Any]]:
     }
     return {
         preset: {
-            name: value[at] if isinstance(value, list) else value
+            name: value[i] if isinstance(value, list) else value
             for name, value in (shared | values).items()
         }
-        for at, preset in enumerate(PAPER_PRESETS)
+        for i, preset in enumerate(PAPER_PRESETS)
     }

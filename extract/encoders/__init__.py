@@ -3,43 +3,52 @@
 import logging
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from mintood.runtime.errors import MintoodError
-from mintood.store.recipe import IMPORTED, MODEL_OPTIONS, Recipe
+from mintood.store.features import FEATURES, model_option
+from mintood.store.recipe import IMPORTED, NO_MODEL, Recipe
 
 if TYPE_CHECKING:
-    from mintood.extract.encoders.audio import AudioEncoder
-    from mintood.extract.encoders.speech import Transcriber
-    from mintood.extract.encoders.text import SentenceEncoder, TextEncoder
-    from mintood.extract.encoders.video import VideoEncoder
     from mintood.runtime.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
 
 class Encoders:
-    """A recipe's networks on one device. Pass one to several extractions to load them once."""
+    """A recipe's networks on one device, indexed by feature."""
 
     def __init__(self, recipe: Recipe, device: str = "auto", precision: str = "auto") -> None:
-        self.recipe, self._choice = recipe, (device, precision)
-
-    def adopt(self, recipe: Recipe) -> None:
-        """Follow another recipe, keeping the networks that it shares with the present one."""
-        for part in MODEL_OPTIONS:
-            if getattr(recipe, part) != getattr(self.recipe, part):
-                vars(self).pop(part, None)
         self.recipe = recipe
+        self.loaded: dict[str, Any] = {}
+        self._device, self._precision = device, precision
 
-    def has_loaded(self, part: str) -> bool:
-        return part in vars(self)
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.loaded:
+            model = self.recipe.model(name)
+            if model == IMPORTED:
+                raise MintoodError(
+                    f"The {name} features were imported, so no model is known that makes more of "
+                    "them. Import the new clips' features too, or extract everything from media."
+                )
+            log.info("Loading %s for %s, on %s", model.name, name, self.hardware)
+            folder = None if model == NO_MODEL else model.checked_folder(model_option(name))
+            encoder_type = resolve_name(FEATURES[name].encoder)
+            self.loaded[name] = encoder_type(folder, self.recipe[name], self.hardware)
+        return self.loaded[name]
+
+    def use(self, recipe: Recipe) -> None:
+        """Change to another recipe, keeping the networks that it has in common with this one."""
+        same = [name for name in self.loaded if recipe.features.get(name) == self.recipe[name]]
+        self.loaded = {name: self.loaded[name] for name in same}
+        self.recipe = recipe
 
     @cached_property
     def hardware(self) -> "Hardware":
         from mintood.runtime.hardware import Hardware
 
-        return Hardware.choose(*self._choice)
+        return Hardware.choose(self._device, self._precision)
 
     @cached_property
     def provenance(self) -> str:
@@ -49,44 +58,3 @@ class Encoders:
             f"{name} {version(name)}" for name in ("mintood", "torch", "transformers", "timm")
         )
         return ", ".join([str(self.hardware), *libraries, f"ffmpeg {get_ffmpeg_version()}"])
-
-    @cached_property
-    def text(self) -> "TextEncoder":
-        from mintood.extract.encoders.text import TextEncoder
-
-        return TextEncoder(self._folder("text"), self.recipe.text.layer, self.hardware)
-
-    @cached_property
-    def sentence(self) -> "SentenceEncoder":
-        from mintood.extract.encoders.text import SentenceEncoder
-
-        return SentenceEncoder(self._folder("sentence"), None, self.hardware)
-
-    @cached_property
-    def video(self) -> "VideoEncoder":
-        from mintood.extract.encoders.video import VideoEncoder
-
-        return VideoEncoder(self._folder("video"), self.recipe.video, self.hardware)
-
-    @cached_property
-    def audio(self) -> "AudioEncoder":
-        from mintood.extract.encoders.audio import AudioEncoder
-
-        return AudioEncoder(self._folder("audio"), self.recipe.audio, self.hardware)
-
-    @cached_property
-    def speech(self) -> "Transcriber":
-        from mintood.extract.encoders.speech import Transcriber
-
-        assert self.recipe.speech
-        return Transcriber(self._folder("speech"), self.recipe.speech, self.hardware)
-
-    def _folder(self, part: str) -> Path:
-        model = getattr(self.recipe, part).model
-        if model == IMPORTED:
-            raise MintoodError(
-                f"The {part} features were imported, so no model is known that makes more of "
-                "them. Import the new clips' features too, or extract everything from media."
-            )
-        log.info("Loading %s on %s", model.name, self.hardware)
-        return model.checked_folder(MODEL_OPTIONS[part])

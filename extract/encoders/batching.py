@@ -12,7 +12,14 @@ Pending = Callable[[], Sequence[np.ndarray]]
 
 
 class Encoder(Protocol):
-    """Several threads may call one at once."""
+    """Built from its model's folder, its `Config` in the recipe, and the hardware.
+
+    It encodes pieces of clips, and several threads may call it at once. By its input, it also has:
+
+    - frames: `frame_format`, a `FrameFormat`. Each frame is a piece.
+    - sound: `windows(samples)`, which cuts a clip's 16 kHz samples into pieces.
+    - transcript: `tokenize`, `unreadable` and `max_tokens`, as `TextEncoder` has them.
+    """
 
     hardware: Hardware
     limit: BatchLimit
@@ -20,25 +27,25 @@ class Encoder(Protocol):
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending: ...
 
 
-def similar_lengths(lengths: Sequence[int], most_steps: int) -> Iterator[list[int]]:
-    """Group positions so that no group is more than a fifth padding, or holds over `most_steps`."""
+def similar_lengths(lengths: Sequence[int], max_steps: int) -> Iterator[list[int]]:
+    """Group positions so that no group is more than a fifth padding, or holds over `max_steps`."""
     group: list[int] = []
-    for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
+    for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
         if group:
             padded = lengths[group[0]] * (len(group) + 1)
-            if padded > most_steps or lengths[at] < 0.8 * lengths[group[0]]:
+            if padded > max_steps or lengths[i] < 0.8 * lengths[group[0]]:
                 yield group
                 group = []
-        group.append(at)
+        group.append(i)
     if group:
         yield group
 
 
-def in_order(parts: list[tuple[list[int], Callable[[], np.ndarray]]], steps: list[int]) -> Pending:
+def in_order(groups: list[tuple[list[int], Callable[[], np.ndarray]]], steps: list[int]) -> Pending:
     """Undo `similar_lengths`, given each group's padded result and each piece's true length."""
 
     def wait() -> list[np.ndarray]:
-        rows = {at: row for group, get in parts for at, row in zip(group, get(), strict=True)}
-        return [rows[at][:length] for at, length in enumerate(steps)]
+        rows = {i: row for group, get in groups for i, row in zip(group, get(), strict=True)}
+        return [rows[i][:length] for i, length in enumerate(steps)]
 
     return wait

@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from timm.models.swin_transformer import SwinTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
-from mintood.extract.decode import Picture
+from mintood.extract.media.decode import FrameFormat
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.hardware import Unfilled
+from mintood.runtime.hardware import skip_init
 from mintood.runtime.pretrained import load_pretrained, loading
 from mintood.runtime.weights import read_config, weight_files
 
@@ -34,7 +34,7 @@ _SWIN_NAMES = {
 
 
 class Preprocessing(NamedTuple):
-    picture: Picture
+    frame_format: FrameFormat
     mean: tuple[float, ...]
     std: tuple[float, ...]
     """Both of pixels from 0 to 1."""
@@ -45,7 +45,7 @@ def load_image_model(folder: Path, name: str) -> tuple[nn.Module, Preprocessing]
     if "architecture" in read_config(folder):
         return _from_timm(folder)
     preprocessing = _read_processor(folder, name)
-    size = preprocessing.picture.size
+    size = preprocessing.frame_format.size
     return _swin_in_timm(folder, size) or _checked(_Pooled(folder), size, name), preprocessing
 
 
@@ -53,28 +53,28 @@ def load_image_model(folder: Path, name: str) -> tuple[nn.Module, Preprocessing]
 def _checked(model: nn.Module, size: int, name: str) -> nn.Module:
     """Try a frame twice. Models of whole videos, segmenters and masked autoencoders fail."""
     frames = torch.linspace(-1, 1, 3 * size**2).view(1, 3, size, size).repeat(2, 1, 1, 1)
-    unfit = MintoodError(
+    unsuitable = MintoodError(
         f"{name} does not give one fixed vector for a picture. Give --video-model an image "
         "classifier or backbone, such as Swin, ViT, DINOv2 or ResNet."
     )
     try:
         vectors = model(frames)
     except Exception as error:
-        raise unfit from error
+        raise unsuitable from error
     if vectors.dim() != 2 or (vectors[0] - vectors[1]).norm() > 1e-3 * vectors[0].norm():
-        raise unfit
+        raise unsuitable
     return model
 
 
 def _from_timm(folder: Path) -> tuple[nn.Module, Preprocessing]:
-    with loading(folder), Unfilled():
+    with loading(folder), skip_init():
         # Asked for num_classes=0, timm would stop checking that every weight is there.
         model = timm.create_model(f"local-dir:{folder}", pretrained=True)
         model.reset_classifier(0)  # type: ignore[operator]
     config = timm.data.resolve_model_data_config(model)
     size, crop = config["input_size"][-1], min(config["crop_pct"], 1)
-    picture = Picture(size, crop, config["interpolation"], fps=None)
-    return model, Preprocessing(picture, config["mean"], config["std"])
+    frame_format = FrameFormat(size, crop, config["interpolation"], fps=None)
+    return model, Preprocessing(frame_format, config["mean"], config["std"])
 
 
 def _read_processor(folder: Path, name: str) -> Preprocessing:
@@ -86,30 +86,34 @@ def _read_processor(folder: Path, name: str) -> Preprocessing:
     from transformers import AutoImageProcessor
 
     with loading(folder):
-        given = AutoImageProcessor.from_pretrained(folder, local_files_only=True).to_dict()
-    side, crop, squeezed = _geometry(given)
-    if not side or given.get("do_flip_channel_order"):
+        processor = AutoImageProcessor.from_pretrained(folder, local_files_only=True).to_dict()
+    side, crop, squeezed = _geometry(processor)
+    if not side or processor.get("do_flip_channel_order"):
         raise MintoodError(f"{name} takes no square RGB picture. Choose another model.")
-    scale = 255 * given["rescale_factor"] if given.get("do_rescale") else 255
-    normalises = given.get("do_normalize")
+    scale = 255 * processor["rescale_factor"] if processor.get("do_rescale") else 255
+    normalises = processor.get("do_normalize")
     mean, std = (
-        tuple((torch.tensor(given[key] if normalises else plain).expand(3) / scale).tolist())
+        tuple((torch.tensor(processor[key] if normalises else plain).expand(3) / scale).tolist())
         for key, plain in (("image_mean", 0.0), ("image_std", 1.0))
     )
-    interpolation = _INTERPOLATIONS[given.get("resample", 2)]
-    picture = Picture(side, crop, interpolation, fps=None, in_rgb=True, squeezed=squeezed)
-    return Preprocessing(picture, mean, std)
+    interpolation = _INTERPOLATIONS[processor.get("resample", 2)]
+    frame_format = FrameFormat(side, crop, interpolation, fps=None, in_rgb=True, squeezed=squeezed)
+    return Preprocessing(frame_format, mean, std)
 
 
-def _geometry(given: dict[str, Any]) -> tuple[int | None, float, bool]:
+def _geometry(processor: dict[str, Any]) -> tuple[int | None, float, bool]:
     """The side of the square that an image processor gives, its crop, and whether it squeezes."""
-    size, cropped = given.get("size") or {}, given.get("crop_size") or {}
+    size, cropped = processor.get("size") or {}, processor.get("crop_size") or {}
     square = size.get("height") if size.get("height") == size.get("width") else None
     resized = size.get("shortest_edge") or square
-    if given.get("do_center_crop") and resized and cropped.get("height") == cropped.get("width"):
+    if (
+        processor.get("do_center_crop")
+        and resized
+        and cropped.get("height") == cropped.get("width")
+    ):
         return cropped["height"], min(cropped["height"] / resized, 1), bool(square)
-    if "crop_pct" in given and resized:  # ConvNeXt's and ResNet's crop only below 384 pixels
-        return (resized, given["crop_pct"], False) if resized < 384 else (resized, 1, True)
+    if "crop_pct" in processor and resized:  # ConvNeXt's and ResNet's crop only below 384 pixels
+        return (resized, processor["crop_pct"], False) if resized < 384 else (resized, 1, True)
     return square, 1, True
 
 
@@ -121,7 +125,7 @@ def _swin_in_timm(folder: Path, size: int) -> nn.Module | None:
         config.get(k, usual[k]) != usual[k] for k in usual
     ):
         return None
-    with loading(folder), Unfilled():
+    with loading(folder), skip_init():
         last_side = size / config["patch_size"] / 2 ** (len(config["depths"]) - 1)
         if last_side % config["window_size"]:  # the two libraries pad windows differently
             return None
@@ -143,8 +147,8 @@ def _original_swin_weights(folder: Path) -> dict[str, Tensor]:
             if name.startswith(("patch_embed.", "layers.", "norm.")):  # not a task's head
                 weights[name] = tensor
     for name in [name for name in weights if ".query." in name]:
-        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        weights[name.replace("query", "qkv")] = torch.cat(parts)
+        pieces = [weights.pop(name.replace("query", piece)) for piece in ("query", "key", "value")]
+        weights[name.replace("query", "qkv")] = torch.cat(pieces)
     return weights
 
 

@@ -9,38 +9,38 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-from mintood.extract.decode import SAMPLE_RATE
 from mintood.extract.encoders.batching import Pending
+from mintood.extract.media.decode import SAMPLE_RATE
 from mintood.runtime.errors import UsageError
 from mintood.runtime.hardware import BatchLimit, Hardware
 from mintood.runtime.pretrained import load_pretrained, loading
-from mintood.store.recipe import SpeechRecipe
+from mintood.store.recipe import Config
 
 WINDOW = 30 * SAMPLE_RATE
 STEP = SAMPLE_RATE // 20
 NO_SPEECH = 0.6
 """Past this probability, as in Whisper's own transcriber, a window holds no speech."""
-TOKENS_A_SECOND = 15
+TOKENS_PER_SECOND = 15
 """More than anyone speaks. It ends the loops that Whisper falls into."""
 
 
 class Transcriber:
-    def __init__(self, folder: Path, recipe: SpeechRecipe, hardware: Hardware) -> None:
+    def __init__(self, folder: Path, recipe: Config, hardware: Hardware) -> None:
         with loading(folder):
             self.processor = WhisperProcessor.from_pretrained(folder, local_files_only=True)
         self.model = load_pretrained(folder, WhisperForConditionalGeneration, dtype=hardware.dtype)
-        hardware.place(self.model)
+        hardware.move(self.model)
         self.config = self.model.generation_config
         self.languages = getattr(self.config, "lang_to_id", {})
         if not getattr(self.config, "is_multilingual", False):
             self.languages = {}
-        if recipe.language and self.languages:
-            code = TO_LANGUAGE_CODE.get(recipe.language.lower(), recipe.language.lower())
+        if (language := recipe["language"]) and self.languages:
+            code = TO_LANGUAGE_CODE.get(language.lower(), language.lower())
             if (token := f"<|{code}|>") not in self.languages:
-                raise UsageError(f"Whisper has no language {recipe.language!r}. Try en, de or zh.")
+                raise UsageError(f"Whisper has no language {language!r}. Try en, de or zh.")
             self.languages = {token: self.languages[token]}
         self.hardware = hardware
-        self.limit = BatchLimit(hardware.batch(64, 4))
+        self.limit = BatchLimit(hardware.batch_size(64, 4))
 
     def windows(self, samples: np.ndarray) -> list[np.ndarray]:
         """Cut a clip where it is quietest, and leave out what is silence or a steady noise."""
@@ -59,20 +59,24 @@ class Transcriber:
         spectra = self.processor.feature_extractor(
             list(pieces), sampling_rate=SAMPLE_RATE, return_tensors="pt", device=str(device)
         ).input_features.to(device, dtype)
-        heard = self.model.get_encoder()(spectra).last_hidden_state
-        budgets = [math.ceil(len(piece) / SAMPLE_RATE * TOKENS_A_SECOND) + 4 for piece in pieces]
-        texts = self.processor.batch_decode(self._greedy(heard, budgets), skip_special_tokens=True)
+        encoded = self.model.get_encoder()(spectra).last_hidden_state
+        max_tokens = [
+            math.ceil(len(piece) / SAMPLE_RATE * TOKENS_PER_SECOND) + 4 for piece in pieces
+        ]
+        texts = self.processor.batch_decode(
+            self._greedy(encoded, max_tokens), skip_special_tokens=True
+        )
         return lambda: [np.frombuffer(text.encode(), np.uint8)[:, None] for text in texts]
 
-    def _greedy(self, heard: torch.Tensor, budgets: list[int]) -> list[list[int]]:
-        """Decode by hand: `generate` hides the no-speech score, and has one budget for a batch."""
-        config, device, cache = self.config, heard.device, None
+    def _greedy(self, encoded: torch.Tensor, max_tokens: list[int]) -> list[list[int]]:
+        """`generate` would hide the no-speech score, and has one token limit for a whole batch."""
+        config, device, cache = self.config, encoded.device, None
 
-        def step(tokens: torch.Tensor | int) -> torch.Tensor:
+        def step(token: torch.Tensor | int) -> torch.Tensor:
             nonlocal cache
-            ids = torch.as_tensor(tokens, device=device).expand(len(heard))[:, None]
+            ids = torch.as_tensor(token, device=device).expand(len(encoded))[:, None]
             # By position, since releases of transformers name the cache differently.
-            states, cache = self.model.model.decoder(ids, None, heard, cache, use_cache=True)[:2]
+            states, cache = self.model.model.decoder(ids, None, encoded, cache, use_cache=True)[:2]
             return self.model.proj_out(states[:, -1]).float()
 
         logits = step(config.decoder_start_token_id)
@@ -84,15 +88,17 @@ class Transcriber:
         logits = step(config.no_timestamps_token_id)
         logits[:, config.begin_suppress_tokens or []] = -math.inf
 
-        end, allowed, words = config.eos_token_id, torch.tensor(budgets, device=device), []
+        end = config.eos_token_id
+        allowed = torch.tensor(max_tokens, device=device)
+        tokens = []
         for count in range(1, self.model.config.max_target_positions - 4):
             logits[:, config.suppress_tokens or []] = -math.inf
-            words.append(logits[:, : end + 1].argmax(1).masked_fill(finished, end))
-            finished |= (words[-1] == end) | (count >= allowed)
+            tokens.append(logits[:, : end + 1].argmax(1).masked_fill(finished, end))
+            finished |= (tokens[-1] == end) | (count >= allowed)
             if finished.all():
                 break
-            logits = step(words[-1])
-        return torch.stack(words, 1).tolist()
+            logits = step(tokens[-1])
+        return torch.stack(tokens, 1).tolist()
 
 
 def _loudness(samples: np.ndarray) -> np.ndarray:

@@ -71,7 +71,9 @@ class Block(nn.Module):
         # Each is (windows * heads, tokens): rows of `qkv`'s output, a head wide.
         self.queries = (windows * 3 * heads + head).flatten(0, 1)
         padding = 0, -area % KEYS_ALIGNED_TO
-        self.keys, self.values = (F.pad(self.queries + part * heads, padding) for part in (1, 2))
+        self.keys, self.values = (
+            F.pad(self.queries + offset * heads, padding) for offset in (1, 2)
+        )
         self.back = (windows * heads + head).flatten().argsort()
 
         bias = attention._get_rel_pos_bias().detach().expand(len(windows), -1, -1, -1)
@@ -82,7 +84,7 @@ class Block(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         """(frames, height, width, channels), which it overwrites."""
         rows = self.qkv(self.norm1(states)).view(len(states), -1, self.head_width)
-        query, key, value = (_take(rows, each) for each in (self.queries, self.keys, self.values))
+        query, key, value = (_take(rows, index) for index in (self.queries, self.keys, self.values))
         if states.is_cpu:  # its fused attention is slow on windows this small
             scores = torch.add(self.bias, query @ key.mT, alpha=self.scale)
             attended = scores.softmax(-1) @ value

@@ -10,34 +10,34 @@ from transformers import AutoConfig, AutoTokenizer
 
 from mintood.extract.encoders.batching import Pending, in_order, similar_lengths
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send
+from mintood.runtime.hardware import BatchLimit, Hardware, to_device, to_host_async
 from mintood.runtime.pretrained import load_pretrained, loading
+from mintood.store.recipe import Config
 
 MAX_UNKNOWN_SHARE = 0.3
 """Of a transcript's letters. Past it, different sentences begin to look the same."""
-CHARACTERS_A_TOKEN = 200
+CHARACTERS_PER_TOKEN = 200
 """More than any token covers, so that a huge transcript can be cut before it is tokenized."""
 
 
 class TextEncoder:
-    def __init__(self, folder: Path, layer: int | None, hardware: Hardware) -> None:
-        """With no `layer`, all of them run."""
+    def __init__(self, folder: Path, recipe: Config, hardware: Hardware) -> None:
         with loading(folder):
             self.tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
             config = AutoConfig.from_pretrained(folder, local_files_only=True)
         # Without its files, transformers makes a tokenizer to which every word is unknown.
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise MintoodError(f"{folder} has no tokenizer. Save the model's tokenizer there too.")
-        if layer is not None:
-            config.num_hidden_layers = layer
+        if "layer" in recipe:
+            config.num_hidden_layers = recipe["layer"]
         self.model = load_pretrained(folder, config=config, dtype=hardware.dtype)
-        hardware.place(self.model)
+        hardware.move(self.model)
         # RoBERTa and its kin count positions from the one after their padding index.
         reserved = getattr(getattr(self.model, "embeddings", None), "padding_idx", -1) + 1
         positions = getattr(config, "max_position_embeddings", 512) - reserved
-        self.most_tokens = min(self.tokenizer.model_max_length, positions)
+        self.max_tokens = min(self.tokenizer.model_max_length, positions)
         self.hardware = hardware
-        self.limit = BatchLimit(hardware.batch(2048, 512))
+        self.limit = BatchLimit(hardware.batch_size(2048, 512))
         self.batch_tokens = 32768 if hardware.is_gpu else 1024
 
     def tokenize(self, transcripts: list[str]) -> list[np.ndarray]:
@@ -47,13 +47,13 @@ class TextEncoder:
         return [np.array(ids if len(ids) > special else [], np.int32) for ids in encoded]
 
     def unreadable(self, transcripts: Iterable[str]) -> set[str]:
-        """Those in a script that the tokenizer does not know."""
+        """The transcripts in a script that the tokenizer does not know."""
         texts = [text for text in transcripts if not text.isascii()]
         found: set[str] = set()
         if not self.tokenizer.is_fast:  # the others give no offsets
             return found
-        for start in range(0, len(texts), self.limit.most):
-            batch = texts[start : start + self.limit.most]
+        for start in range(0, len(texts), self.limit.size):
+            batch = texts[start : start + self.limit.size]
             encoded = self._tokenized(batch, return_offsets_mapping=True)
             rows = zip(batch, encoded["input_ids"], encoded["offset_mapping"], strict=True)
             for text, ids, spans in rows:
@@ -65,26 +65,26 @@ class TextEncoder:
         pieces = zip(ids, (text[start:end] for start, end in spans), strict=True)
         lost = "".join(piece for id, piece in pieces if id == self.tokenizer.unk_token_id)
         letters = sum(map(str.isalpha, text[: max(end for _, end in spans)]))
-        foreign = sum(sign.isalpha() and not sign.isascii() for sign in lost)
+        foreign = sum(char.isalpha() and not char.isascii() for char in lost)
         return foreign > MAX_UNKNOWN_SHARE * letters
 
     def _tokenized(self, transcripts: list[str], **options: bool) -> Any:
-        texts = [text[: self.most_tokens * CHARACTERS_A_TOKEN] for text in transcripts]
-        return self.tokenizer(texts, truncation=True, max_length=self.most_tokens, **options)
+        texts = [text[: self.max_tokens * CHARACTERS_PER_TOKEN] for text in transcripts]
+        return self.tokenizer(texts, truncation=True, max_length=self.max_tokens, **options)
 
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
-        lengths, parts = [len(ids) for ids in pieces], []
+        lengths, groups = [len(ids) for ids in pieces], []
         for group in similar_lengths(lengths, self.batch_tokens):
-            real = np.arange(lengths[group[0]]) < np.array([[lengths[at]] for at in group])
-            ids = np.full(real.shape, self.tokenizer.pad_token_id or 0, np.int64)
-            ids[real] = np.concatenate([pieces[at] for at in group])
-            sent = (send(each, self.hardware.device) for each in (ids, real.astype(int)))
-            parts.append((group, fetch(self._encode(*sent).half())))
-        return in_order(parts, lengths)
+            mask = np.arange(lengths[group[0]]) < np.array([[lengths[i]] for i in group])
+            ids = np.full(mask.shape, self.tokenizer.pad_token_id or 0, np.int64)
+            ids[mask] = np.concatenate([pieces[i] for i in group])
+            inputs = (to_device(array, self.hardware.device) for array in (ids, mask.astype(int)))
+            groups.append((group, to_host_async(self._encode(*inputs).half())))
+        return in_order(groups, lengths)
 
-    def _encode(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-        return self.model(ids, attention_mask=real).last_hidden_state
+    def _encode(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self.model(ids, attention_mask=mask).last_hidden_state
 
 
 class SentenceEncoder(TextEncoder):
@@ -93,7 +93,7 @@ class SentenceEncoder(TextEncoder):
     The last layer alone keeps a sentence's topic, and loses what the speaker is doing with it.
     """
 
-    def _encode(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-        _, *layers = self.model(ids, attention_mask=real, output_hidden_states=True).hidden_states
+    def _encode(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        _, *layers = self.model(ids, attention_mask=mask, output_hidden_states=True).hidden_states
         states = torch.stack(layers[len(layers) // 3 :]).mean(0, dtype=torch.float32)
-        return (real / real.sum(1, keepdim=True))[:, None] @ states
+        return (mask / mask.sum(1, keepdim=True))[:, None] @ states

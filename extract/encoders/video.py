@@ -11,36 +11,37 @@ from timm.models.swin_transformer import SwinTransformer
 from mintood.extract.encoders.batching import Pending
 from mintood.extract.encoders.image_models import load_image_model
 from mintood.extract.encoders.swin import rearrange
-from mintood.runtime.hardware import BatchLimit, Hardware, fetch, send, staging
-from mintood.store.recipe import VideoRecipe
+from mintood.runtime.hardware import BatchLimit, Hardware, empty_on_host, to_device, to_host_async
+from mintood.store.recipe import Config
 
 
 class VideoEncoder:
-    def __init__(self, folder: Path, recipe: VideoRecipe, hardware: Hardware) -> None:
-        self.model, preprocessing = load_image_model(folder, recipe.model.name)
+    def __init__(self, folder: Path, recipe: Config, hardware: Hardware) -> None:
+        self.model, preprocessing = load_image_model(folder, recipe["model"].name)
         # bf16 would round a dark or plain picture's few shades together, so its patches are
         # embedded in fp32.
         stem = copy.deepcopy(getattr(self.model, "patch_embed", None))
-        hardware.place(self.model.eval(), hardware.dtype)
+        hardware.move(self.model.eval(), hardware.dtype)
         self.pixel_dtype = hardware.dtype
         if isinstance(self.model, SwinTransformer) and stem:
-            hardware.place(stem.eval())
+            hardware.move(stem.eval())
             stem.register_forward_hook(lambda _, __, patches: patches.to(hardware.dtype))
             self.model.patch_embed, self.pixel_dtype = stem, torch.float32
             rearrange(self.model)
-        picture, *statistics = preprocessing
-        self.picture = picture._replace(fps=recipe.fps)
-        mean, deviation = (torch.tensor(each).to(hardware.device) for each in statistics)
-        self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
+        self.frame_format = preprocessing.frame_format._replace(fps=recipe["fps"])
+        mean, std = torch.tensor([preprocessing.mean, preprocessing.std]).to(hardware.device)
+        self.scale, self.shift = 1 / (255 * std), -mean / std
         self.hardware = hardware
-        self.limit = BatchLimit(hardware.batch(256, 4))
+        self.limit = BatchLimit(hardware.batch_size(256, 4))
 
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
         """Each piece is one uint8 frame of (size, size, 3)."""
         device = self.hardware.device
-        pixels = staging((len(pieces), *pieces[0].shape), torch.uint8, device)
+        pixels = empty_on_host((len(pieces), *pieces[0].shape), torch.uint8, device)
         np.stack(pieces, out=pixels.numpy())
-        frames = torch.addcmul(self.shift, send(pixels, device), self.scale).to(self.pixel_dtype)
-        vectors = fetch(self.model(frames.permute(0, 3, 1, 2)).half())
+        frames = torch.addcmul(self.shift, to_device(pixels, device), self.scale).to(
+            self.pixel_dtype
+        )
+        vectors = to_host_async(self.model(frames.permute(0, 3, 1, 2)).half())
         return lambda: list(vectors()[:, None])

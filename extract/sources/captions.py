@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mintood.extract.sources.rows import Row, span_id
+from mintood.extract.sources.rows import Row, recording_id, span_id
 from mintood.extract.sources.walk import CAPTION_SUFFIXES, MEDIA_SUFFIXES, cut_suffix, portable
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.limits import MAX_CELL_CHARACTERS, check_limit
 from mintood.runtime.tables import read_text
 
@@ -50,8 +50,8 @@ class Captions:
                 if found := index.get((key, suffix)):
                     if len(found) > 1:
                         raise MintoodError(
-                            f"{name} has several transcripts: {some(found)}. Name the one to use"
-                            f" {Path(stem).name}{suffix}."
+                            f"{name} has several transcripts: {format_list(found)}. Name the one "
+                            f"to use {Path(stem).name}{suffix}."
                         )
                     return Path(found[0])
         return None
@@ -79,15 +79,15 @@ def cut_at_subtitles(rows: Sequence[Row]) -> list[Row]:
     cues = {path: _read_cues(file) for path, file in subtitles.items() if file}
     if lacking := [file for path, file in recordings.items() if not cues.get(path)]:
         raise MintoodError(
-            f"No subtitles lie beside {some(lacking)}. Add a .srt or .vtt of the same name with at"
-            " least one cue, or use --segment pauses."
+            f"No subtitles lie beside {format_list(lacking)}. Add a .srt or .vtt of the same name "
+            "with at least one cue, or use --segment pauses."
         )
     cut = []
     for row in rows:
         if not row.path:
             cut.append(row)
             continue
-        name = row.id.partition("#t=")[0]
+        name = recording_id(row.id)
         cut += [
             replace(row, id=span_id(name, start, end), start=start, end=end, transcript=text)
             for (start, end), text in cues[row.path].items()

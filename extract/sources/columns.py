@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from mintood.extract.sources.walk import MEDIA_SUFFIXES, cut_suffix
-from mintood.runtime.errors import MintoodError, UsageError, some
+from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.tables import Table
 
 # As `heading_key` spells them. Of two in one table, the earlier here is taken.
@@ -30,7 +30,7 @@ _KNOWN = {name for names in (*_HEADINGS.values(), *_CORPUS_KEYS) for name in nam
 _SAMPLE_ROWS = 200
 
 
-class NamesNoClips(MintoodError):
+class NotAClipTable(MintoodError):
     """The table may be about something else, such as the speakers."""
 
 
@@ -68,7 +68,7 @@ def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
 def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
     if any(map(_is_media_name, table.header)):
         raise MintoodError(
-            f"{table.path} begins with a clip ({some(table.header)}). Add a header such as"
+            f"{table.path} begins with a clip ({format_list(table.header)}). Add a header such as"
             " file_name,text,label."
         )
     keys = [heading_key(heading) for heading in table.header]
@@ -101,11 +101,11 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
             roles["file"] = naming[0]
             free.remove(naming[0])
     if "text" not in roles and "text" not in chosen:
-        _refuse_sentences(table, free)
+        _refuse_unassigned_text(table, free)
     if not key and not roles.keys() & {"id", "file", "text"}:
-        raise NamesNoClips(
-            f"{table.path} has no column of files or text among {some(table.header, 12)}. Add a"
-            " header such as file_name,text,label, or name one with --column file=NAME."
+        raise NotAClipTable(
+            f"{table.path} has no column of files or text among {format_list(table.header, 12)}. "
+            "Add a header such as file_name,text,label, or name one with --column file=NAME."
         )
     if "file" in roles:
         key = ()
@@ -125,21 +125,21 @@ def _find(table: Table, role: str, heading: str) -> int:
     if not found:
         raise MintoodError(
             f"{table.path} has no column {heading} for --column {role}={heading}. Choose among"
-            f" {some(table.header, 20)}."
+            f" {format_list(table.header, 20)}."
         )
     return _only(table, found)
 
 
-def _only(table: Table, namesakes: list[int]) -> int:
-    if len(namesakes) > 1:
+def _only(table: Table, same_name: list[int]) -> int:
+    if len(same_name) > 1:
         raise MintoodError(
-            f"{table.path} has {len(namesakes)} columns named {table.header[namesakes[0]]}."
+            f"{table.path} has {len(same_name)} columns named {table.header[same_name[0]]}."
             " Rename all but one."
         )
-    return namesakes[0]
+    return same_name[0]
 
 
-def _refuse_sentences(table: Table, free: list[int]) -> None:
+def _refuse_unassigned_text(table: Table, free: list[int]) -> None:
     """Transcribing clips whose words are in the table would waste hours and lose accuracy."""
     for index in free:
         if _mostly(table, index, _is_sentence):
@@ -152,8 +152,8 @@ def _refuse_sentences(table: Table, free: list[int]) -> None:
 
 
 def _mostly(table: Table, index: int, test: Callable[[str], bool]) -> bool:
-    step = len(table.records) // _SAMPLE_ROWS + 1
-    sample = [cells[index] for _, cells in table.records[::step] if cells[index]]
+    step = len(table.rows) // _SAMPLE_ROWS + 1
+    sample = [cells[index] for _, cells in table.rows[::step] if cells[index]]
     return 2 * sum(map(test, sample)) > len(sample)
 
 
@@ -170,7 +170,7 @@ def _is_sentence(cell: str) -> bool:
 def _name_others(table: Table, roles: Mapping[str, int]) -> dict[str, int]:
     others: dict[str, int] = {}
     for index, name in enumerate(table.header):
-        if index not in roles.values() and (name or any(c[index] for _, c in table.records)):
+        if index not in roles.values() and (name or any(c[index] for _, c in table.rows)):
             is_usable = name and name not in others
             others[name if is_usable else f"{name or 'column'} {index + 1}"] = index
     return others

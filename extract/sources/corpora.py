@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mintood.extract.sources.columns import heading_key
-from mintood.extract.sources.entries import Entry, Sheet
+from mintood.extract.sources.entries import Entry, ParsedTable
 from mintood.extract.sources.matching import MediaIndex
 from mintood.extract.sources.splits import split_mentioned, split_named, split_of_folder
 from mintood.runtime.errors import MintoodError
@@ -11,15 +11,17 @@ from mintood.runtime.errors import MintoodError
 _MELD_FOLDERS = {"train_splits", "dev_splits_complete", "output_repeated_splits_test"}
 
 
-def match_corpus(sheets: Sequence[Sheet], index: MediaIndex, *, need_media: bool) -> list[str]:
+def match_corpus(
+    tables: Sequence[ParsedTable], index: MediaIndex, *, need_media: bool
+) -> list[str]:
     """Set each entry's id, file and path, and return notes."""
-    entries = [entry for sheet in sheets for entry in sheet.entries]
+    entries = [entry for table in tables for entry in table.entries]
     for entry in entries:
         if not all(entry.key):
             raise MintoodError(
-                f"{entry.place}: a cell that names the clip is empty. Fill it in or remove the row."
+                f"{entry.where}: a cell that names the clip is empty. Fill it in or remove the row."
             )
-    by_split = _numbers_restart(sheets, entries)
+    by_split = _numbers_restart(tables, entries)
     for entry in entries:
         prefix = f"{entry.split}_" if by_split and entry.split else ""
         entry.id = entry.id or prefix + "_".join(entry.key)
@@ -35,13 +37,13 @@ def match_corpus(sheets: Sequence[Sheet], index: MediaIndex, *, need_media: bool
         if len(entry.key) == 2 and (split := "train" if train_only else by_split and entry.split):
             files = _in_split(files, split, index)
         if len(files) > 1 and need_media:
-            raise entry.two_files(files)
+            raise entry.ambiguous_file(files)
         if len(files) == 1:
             entry.file, entry.path = files[0], index.tree.media[files[0]]
             owner = owners.setdefault(entry.file, entry)
             if owner.split != entry.split and by_split and need_media:
                 raise MintoodError(
-                    f"{entry.place} and {owner.place} both name {entry.file}, but MELD numbers each"
+                    f"{entry.where} and {owner.where} both name {entry.file}, but MELD numbers each"
                     " split's clips anew. Keep them in folders named train, dev and test."
                 )
 
@@ -53,11 +55,11 @@ def match_corpus(sheets: Sequence[Sheet], index: MediaIndex, *, need_media: bool
     return notes
 
 
-def _numbers_restart(sheets: Sequence[Sheet], entries: Sequence[Entry]) -> bool:
+def _numbers_restart(tables: Sequence[ParsedTable], entries: Sequence[Entry]) -> bool:
     """Whether these are MELD's own tables, in which each split counts its dialogues from 0."""
-    if any(len(sheet.columns.key) != 2 for sheet in sheets):
+    if any(len(table.columns.key) != 2 for table in tables):
         return False
-    headings = {heading_key(heading) for sheet in sheets for heading in sheet.header}
+    headings = {heading_key(heading) for table in tables for heading in table.header}
     if "sentiment" in headings and not headings & {"label", "dialogueact", "dialogact", "da"}:
         return True
     return len({(e.key, e.split) for e in entries}) > len({e.key for e in entries})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mintood.extract.sources.splits import SPLITS, split_mentioned, split_named
 from mintood.extract.sources.walk import Tree
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.tables import TABLE_SUFFIXES
 
 
@@ -41,7 +41,7 @@ def choose_tables(tree: Tree) -> dict[Path, str | None]:
 
 def note_unread(tree: Tree, chosen: Collection[Path]) -> list[str]:
     unread = [name for name in _users_tables(tree) if tree.root / name not in chosen]
-    return [f"tables not read: {some(unread)}"] if unread else []
+    return [f"tables not read: {format_list(unread)}"] if unread else []
 
 
 def _users_tables(tree: Tree) -> list[str]:
@@ -54,7 +54,9 @@ def _users_tables(tree: Tree) -> list[str]:
 def _run_folders(tree: Tree) -> list[str]:
     folders = {name.rpartition("/")[0] for name in tree.tables} - {""}
     marks = ("model.safetensors", "comparison.json")
-    return [each for each in folders if any((tree.root / each / mark).exists() for mark in marks)]
+    return [
+        folder for folder in folders if any((tree.root / folder / mark).exists() for mark in marks)
+    ]
 
 
 def is_metadata(path: Path) -> bool:
@@ -74,7 +76,7 @@ def _only(tables: list[Path], tree: Tree) -> Path:
     if len(tables) > 1:
         names = [path.relative_to(tree.root) for path in tables]
         raise MintoodError(
-            f"{tree.root} holds several tables that could list the clips: {some(names)}. Give the"
-            " one to read as SOURCE, or move the others away."
+            f"{tree.root} holds several tables that could list the clips: {format_list(names)}. "
+            "Give the one to read as SOURCE, or move the others away."
         )
     return tables[0]

@@ -36,18 +36,18 @@ class Entry:
     path: str | None = None
 
     @property
-    def place(self) -> str:
+    def where(self) -> str:
         return f"{self.table}, line {self.line}"
 
-    def two_files(self, candidates: list[str]) -> MintoodError:
+    def ambiguous_file(self, candidates: list[str]) -> MintoodError:
         return MintoodError(
-            f"{self.place}: {self.name} could be {' or '.join(candidates[:3])}. Give the folder to"
+            f"{self.where}: {self.name} could be {' or '.join(candidates[:3])}. Give the folder to"
             " use with --media-root, or the file's path in a file_name column."
         )
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ParsedTable:
     """One table's entries."""
 
     path: Path
@@ -57,7 +57,7 @@ class Sheet:
     notes: list[str]
 
 
-def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Sheet:
+def parse_table(path: Path, split: str | None, chosen: Mapping[str, str]) -> ParsedTable:
     """Read a table whose rows are in `split` unless their own cell says otherwise."""
     table = read_table(path, partial(is_heading, chosen=chosen))
     columns = assign_columns(table, chosen)
@@ -65,7 +65,7 @@ def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Shee
         columns.roles.get, ("id", "file", "text", "label", "split")
     )
     if label_at is not None:  # now, before each of a million rows is worked on
-        check_classes(path, len({cells[label_at] for _, cells in table.records} - {""}))
+        check_classes(path, len({cells[label_at] for _, cells in table.rows} - {""}))
     others = list(columns.others.items())
     entries = [
         Entry(
@@ -73,30 +73,28 @@ def read_sheet(path: Path, split: str | None, chosen: Mapping[str, str]) -> Shee
             line,
             "" if id_at is None else cells[id_at],
             "" if file_at is None else cells[file_at],
-            tuple([_whole(cells[index]) for index in columns.key]),
+            tuple([_clip_number(cells[index]) for index in columns.key]),
             start,
             end,
-            None if text_at is None else _plain(cells[text_at]),
+            None if text_at is None else _normalize_text(cells[text_at]),
             "" if label_at is None else cells[label_at],
             split if split_at is None else _read_split(cells[split_at], path, line) or split,
             {name: cells[index] for name, index in others},
         )
-        for (line, cells), (start, end) in zip(
-            table.records, read_spans(table, columns), strict=True
-        )
+        for (line, cells), (start, end) in zip(table.rows, read_spans(table, columns), strict=True)
     ]
     size = f"{len(entries):,} rows" + (f" of {split}" if split and split_at is None else "")
     first, *rest = columns.notes
     notes = [f"{path.name}: {size}; {first}", *rest]
-    return Sheet(path, table.header, columns, entries, notes + table.notes)
+    return ParsedTable(path, table.header, columns, entries, notes + table.notes)
 
 
-def _plain(text: str) -> str:
+def _normalize_text(text: str) -> str:
     """Text that looks the same is the same, so that it keeps its id and its features."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
-def _whole(number: str) -> str:
+def _clip_number(number: str) -> str:
     """A clip's number as its file spells it, after pandas or Excel made it `103.0`."""
     if number.isdecimal():
         return unicodedata.normalize("NFKC", number)

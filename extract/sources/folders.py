@@ -8,7 +8,7 @@ from mintood.extract.sources.discovery import note_unread
 from mintood.extract.sources.rows import Listing, Row
 from mintood.extract.sources.splits import split_named
 from mintood.extract.sources.walk import Tree, portable
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.labels import merge_spellings
 
 _CONTAINERS = {"audio", "clip", "data", "file", "media", "raw_data", "recording", "video", "wav"}
@@ -23,7 +23,8 @@ def list_file(path: Path) -> Listing:
 def list_folders(tree: Tree) -> Listing:
     if tree.unreadable:
         raise MintoodError(
-            f"{tree.root}: cannot list {some(tree.unreadable)}. Make it readable or move it away."
+            f"{tree.root}: cannot list {format_list(tree.unreadable)}. Make it readable or move it "
+            "away."
         )
     if not tree.media:
         raise MintoodError(
@@ -32,18 +33,11 @@ def list_folders(tree: Tree) -> Listing:
     folders = [name.rpartition("/")[0] for name in tree.media]
     splits, below = _take_splits(set(folders))
     labels, notes = _take_labels(below)
-    spelling, merged = merge_spellings(labels[folder] for folder in folders)
+    spellings, merged = merge_spellings([labels[folder] for folder in folders])
     captions = Captions(tree.captions)
     rows = [
-        Row(
-            name,
-            name,
-            path,
-            transcript=captions.transcript(path),
-            label=spelling[labels[folder]],
-            split=splits[folder],
-        )
-        for (name, path), folder in zip(tree.media.items(), folders, strict=True)
+        Row(name, name, path, transcript=captions.transcript(path), label=label, split=splits[dir])
+        for (name, path), dir, label in zip(tree.media.items(), folders, spellings, strict=True)
     ]
     layout = "split/" * any(splits.values()) + "label/" * any(labels.values())
     notes.insert(0, f"no table: read as {layout}clip" if layout else "no table: unlabelled clips")
@@ -52,28 +46,30 @@ def list_folders(tree: Tree) -> Listing:
 
 
 def _take_splits(folders: Iterable[str]) -> tuple[dict[str, str | None], dict[str, list[str]]]:
-    """Each folder's split, and the other parts of its name."""
-    parts = {folder: folder.split("/") if folder else [] for folder in folders}
+    """Each folder's split, and the other segments of its name."""
+    segments = {folder: folder.split("/") if folder else [] for folder in folders}
     # `train` beside `hotel` and `taxi`, with clips directly inside, is a label.
-    label_depths = {len(p) - 1 for p in parts.values() if p and not split_named(p[-1])}
-    splits: dict[str, str | None] = dict.fromkeys(parts)
-    for folder, names in parts.items():
+    label_depths = {len(p) - 1 for p in segments.values() if p and not split_named(p[-1])}
+    splits: dict[str, str | None] = dict.fromkeys(segments)
+    for folder, names in segments.items():
         for depth, name in enumerate(names):
             if split_named(name) and (depth < len(names) - 1 or depth not in label_depths):
                 splits[folder] = split_named(names.pop(depth))
                 break
-    return splits, parts
+    return splits, segments
 
 
-def _take_labels(parts: dict[str, list[str]]) -> tuple[dict[str, str], list[str]]:
-    """Each folder's label: the first part that is more than a wrapper around all the others."""
-    nested = [names for names in parts.values() if names]
+def _take_labels(segments: dict[str, list[str]]) -> tuple[dict[str, str], list[str]]:
+    """Each folder's label: the first segment that is more than a wrapper around all the others."""
+    nested = [names for names in segments.values() if names]
     depth = 0
     while nested and all(len(n) > depth + 1 and n[depth] == nested[0][depth] for n in nested):
         depth += 1
-    labels = {folder: names[depth] if names else "" for folder, names in parts.items()}
+    labels = {folder: names[depth] if names else "" for folder, names in segments.items()}
     distinct = {label.casefold().removesuffix("s") for label in labels.values() if label}
     if len(distinct) == 1 and distinct <= _CONTAINERS:
         return dict.fromkeys(labels, ""), []
-    deep = min((folder for folder, names in parts.items() if len(names) > depth + 1), default=None)
+    deep = min(
+        (folder for folder, names in segments.items() if len(names) > depth + 1), default=None
+    )
     return labels, [f"the outer folder is the label: {labels[deep]} for {deep}"] if deep else []

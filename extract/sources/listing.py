@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from mintood.extract.sources.captions import cut_at_subtitles
-from mintood.extract.sources.columns import NamesNoClips, check_roles
+from mintood.extract.sources.columns import NotAClipTable, check_roles
 from mintood.extract.sources.discovery import choose_tables, is_metadata, note_unread
 from mintood.extract.sources.folders import list_file, list_folders
 from mintood.extract.sources.rows import Listing
 from mintood.extract.sources.splits import split_mentioned
 from mintood.extract.sources.tabular import list_tables
 from mintood.extract.sources.walk import MEDIA_SUFFIXES, portable, walk
-from mintood.runtime.errors import MintoodError, some
+from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.limits import check_classes
 from mintood.runtime.tables import TABLE_SUFFIXES, UNREAD_TABLE_SUFFIXES
 
@@ -42,7 +42,8 @@ def list_source(
         ) from error
     if subtitles and (twice := [i for i, n in Counter(row.id for row in rows).items() if n > 1]):
         raise MintoodError(
-            f"{source}: rows overlap, and share the cues {some(twice)}. List each recording once."
+            f"{source}: rows overlap, and share the cues {format_list(twice)}. List each recording "
+            "once."
         )
     check_classes(source, len({row.label for row in rows} - {None}))
     return replace(listing, rows=rows, notes=list(dict.fromkeys(map(portable, listing.notes))))
@@ -64,11 +65,11 @@ def _list(
             try:
                 listing = list_tables(tables, chosen, media, need_media=need_media)
                 return replace(listing, notes=listing.notes + note_unread(tree, tables))
-            except NamesNoClips:
-                is_aside = all(
+            except NotAClipTable:
+                is_unrelated = all(
                     split is None and not is_metadata(path) for path, split in tables.items()
                 )
-                if not (is_aside and tree.media):
+                if not (is_unrelated and tree.media):
                     raise
         listing = list_folders(tree)
     elif suffix in MEDIA_SUFFIXES:

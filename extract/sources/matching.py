@@ -70,7 +70,7 @@ def match_files(entries: Sequence[Entry], index: MediaIndex, *, need_media: bool
         if len(files) == 1:
             found.append((entry, files[0]))
         elif files and need_media:
-            raise entry.two_files(files)
+            raise entry.ambiguous_file(files)
 
     claims = defaultdict(set)
     for entry, file in [*((e, e.file or "") for e in entries if e.path), *found]:

@@ -52,6 +52,11 @@ def sentence_id(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
+def recording_id(id: str) -> str:
+    """The name that `span_id` was given."""
+    return id.partition("#t=")[0]
+
+
 def span_id(name: str, start: float | None, end: float | None) -> str:
     """`name#t=START,END`, to the millisecond; a whole file keeps its name."""
     if start is None and end is None:

@@ -19,7 +19,7 @@ def read_spans(table: Table, columns: Columns) -> list[Span]:
         _read_seconds(table, columns.roles.get(role)) for role in ("start", "end", "duration")
     )
     spans = []
-    for (line, _), start, end, duration in zip(table.records, starts, ends, durations, strict=True):
+    for (line, _), start, end, duration in zip(table.rows, starts, ends, durations, strict=True):
         if duration is not None:
             end = round((start or 0) + duration, 6)
         if end is not None and end <= (start or 0):
@@ -33,12 +33,12 @@ def read_spans(table: Table, columns: Columns) -> list[Span]:
 
 def _read_seconds(table: Table, index: int | None) -> list[float | None]:
     if index is None:
-        return [None] * len(table.records)
+        return [None] * len(table.rows)
     heading = table.header[index]
     default_unit = "ms" if _MILLISECONDS.search(heading) else "s"
-    marks = {mark for mark in ".," if any(mark in cells[index] for _, cells in table.records)}
+    marks = {mark for mark in ".," if any(mark in cells[index] for _, cells in table.rows)}
     times: list[float | None] = []
-    for line, cells in table.records:
+    for line, cells in table.rows:
         cell = cells[index]
         if not cell:
             times.append(None)

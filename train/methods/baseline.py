@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from mintood.train.batches import Batch
 from mintood.train.method import Method, Output, Shape
 from mintood.train.networks.heads import LinearHead
-from mintood.train.sequences import Inputs
+from mintood.train.sequences import Batch, Inputs
 
 
 class Fusion(nn.Module):

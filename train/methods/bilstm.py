@@ -26,7 +26,7 @@ class Words(nn.Embedding):
 
     def __init__(self, shape: TextShape, settings: WordSettings) -> None:
         super().__init__(shape.vocabulary, settings.embedding_width)
-        # A word that training never saw keeps this value, so it should say little.
+        # A word that training never saw keeps this value, so it should be small.
         nn.init.normal_(self.weight, std=0.1)
 
     def embed(self, tokens: Sequences) -> Sequences:
@@ -48,7 +48,7 @@ class WordLSTM(Method):
         self.classifier = LinearHead(2 * settings.width, len(shape.labels))
 
     def load_pretrained(self, text_model: object) -> None:
-        """Nothing is."""
+        """It has no pretrained weights."""
 
     def features(self, inputs: Inputs) -> Tensor:
         words = inputs["text"]

@@ -14,19 +14,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mintood.runtime.errors import UsageError
-from mintood.runtime.hardware import send
-from mintood.train.batches import Batch
-from mintood.train.losses import contrastive
-from mintood.train.method import Loss, Method, Output, Shape
+from mintood.runtime.hardware import to_device
+from mintood.store.features import modality_of
+from mintood.train.method import Loss, Method, ModalitySet, Output, Shape
 from mintood.train.methods.baseline import Baseline, Fusion
 from mintood.train.methods.mag_bert import MAGBert
 from mintood.train.methods.mult import MulT
 from mintood.train.methods.sdif import SDIF
-from mintood.train.mixing import draw_weights, mix
-from mintood.train.networks.fusion import VectorFusion
+from mintood.train.networks.fusion import FusionSettings, VectorFusion
 from mintood.train.networks.heads import CosineHead, LinearHead, perceptron
-from mintood.train.sequences import Inputs, Sequences
+from mintood.train.networks.losses import contrastive
+from mintood.train.networks.mixing import draw_weights, mix
+from mintood.train.sequences import Batch, Inputs, Sequences
 from mintood.train.settings import Settings, paper
 
 BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif": SDIF}
@@ -34,20 +33,9 @@ BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif
 
 
 @dataclass(frozen=True, kw_only=True)
-class MIntOODSettings(Settings):
+class MIntOODSettings(FusionSettings):
     screen: bool = True
     probes: bool = True
-
-    # Network
-    fusion: Literal["weighted", "add", "concat", "mult", "mag-bert", "sdif"] = "weighted"
-    text_pooling: Literal["mean", "cls"] = "mean"
-    width: int = 256
-    frame_width: int | None = 128
-    frame_heads: int = 2
-    video_layers: int = 1
-    audio_layers: int = 1
-    balance: bool = True
-    gate_dropout: float = 0.1
     binary_dropout: float = 0.1
     modality_dropout: float = 0.1
 
@@ -94,14 +82,10 @@ class MIntOOD(Method):
     def __init__(self, settings: MIntOODSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         self.fusion: VectorFusion | Fusion
-        if settings.fusion not in BASELINES:
-            self.fusion = VectorFusion(settings, shape)
-        elif shape.text:
+        if settings.fusion in BASELINES:
             self.fusion = BASELINES[settings.fusion].fusion_at(settings.preset, shape)
         else:
-            raise UsageError(
-                f"fusion={settings.fusion} needs text. Choose weighted, add or concat."
-            )
+            self.fusion = VectorFusion(settings, shape.widths)
         width, classes = self.fusion.width, len(shape.labels)
         self.classifier = (
             CosineHead(width, classes, settings.gamma)
@@ -134,14 +118,16 @@ class MIntOOD(Method):
         features, weights = self._fuse(self.embed(batch))
         return Output(features, self._logits(features), weights)
 
-    def each_case(self, batch: Batch, cases: Sequence[Sequence[str]]) -> list[Output]:
-        """Encodes once for all cases, where hiding a modality changes nothing but the fusing."""
+    def forward_subsets(self, batch: Batch, subsets: Sequence[ModalitySet]) -> list[Output]:
+        """Encodes once for all subsets, where hiding a modality changes nothing but the fusing."""
         if isinstance(self.fusion, Fusion) or self.settings.empty_text == "encoded":
-            return super().each_case(batch, cases)
+            return super().forward_subsets(batch, subsets)
         vectors, present = self.fusion.encode(self.embed(batch), getattr(self, "text", None))
         outputs = []
-        for case in cases:
-            shown = send(np.array([name in case for name in batch.inputs]), present.device)
+        for subset in subsets:
+            shown = to_device(
+                np.array([modality_of(name) in subset for name in batch.inputs]), present.device
+            )
             features, weights = self.fusion.fuse(vectors, present & shown)
             outputs.append(Output(features, self._logits(features), weights))
         return outputs
@@ -161,7 +147,9 @@ class MIntOOD(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         """L_cls + L_con, and in a joint pass L_bin too."""
-        settings, real, count = self.settings, self._real(batch), len(batch)
+        settings = self.settings
+        real = self._real(batch)
+        count = len(batch)
         joint = settings.binary and settings.passes == "joint"
         inputs = self._with_outliers(real, batch) if joint or settings.contrast else real
         first = second = self.features(inputs)
@@ -170,16 +158,13 @@ class MIntOOD(Method):
             loss = loss + self._binary_loss(first, count)
         if settings.contrast:
             if settings.views == "feature":
-                first, second = (
-                    F.dropout(first, 0.1, self.training),
-                    F.dropout(first, 0.1, self.training),
-                )
+                first, second = (F.dropout(first, 0.1, self.training) for _ in range(2))
             else:
                 second = self.features(
                     inputs if settings.views == "encoder" else self._with_outliers(real, batch)
                 )
-            alone = -1 - torch.arange(len(first) - count, device=first.device)
-            groups = torch.cat([batch.targets, alone])
+            singletons = -1 - torch.arange(len(first) - count, device=first.device)
+            groups = torch.cat([batch.targets, singletons])
             loss = loss + contrastive(
                 self.projection(first), self.projection(second), groups, settings.tau
             )
@@ -204,11 +189,11 @@ class MIntOOD(Method):
         inputs = self.embed(batch)
         if len(inputs) == 1 or not (self.training and self.settings.modality_dropout):
             return inputs
-        present = np.array([each.lengths > 0 for each in inputs.values()])
+        present = np.array([seq.lengths > 0 for seq in inputs.values()])
         kept = self.rng.random(present.shape) >= self.settings.modality_dropout
         kept |= ~(kept & present).any(0)
         return {
-            name: each.only(clips) for (name, each), clips in zip(inputs.items(), kept, strict=True)
+            name: seq.only(clips) for (name, seq), clips in zip(inputs.items(), kept, strict=True)
         }
 
     def _with_outliers(self, real: Inputs, batch: Batch) -> Inputs:
@@ -234,7 +219,7 @@ class MIntOOD(Method):
 class TextOnly(MIntOOD):
     """MIntOOD (T)."""
 
-    presets = {name: {**each, "empty_text": "encoded"} for name, each in MIntOOD.presets.items()}  # noqa: RUF012
+    presets = {name: {**own, "empty_text": "encoded"} for name, own in MIntOOD.presets.items()}  # noqa: RUF012
     reads = needs = ("text",)
 
 

@@ -13,11 +13,10 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from mintood.runtime.errors import UsageError
-from mintood.train.batches import Batch
 from mintood.train.method import Loss, Method, Shape
 from mintood.train.networks.heads import LinearHead, perceptron
 from mintood.train.networks.recurrent import BiLSTM
-from mintood.train.sequences import Inputs
+from mintood.train.sequences import Batch, Inputs
 from mintood.train.settings import Settings, paper
 
 Vectors = dict[str, Tensor]
@@ -42,7 +41,7 @@ class MMIMSettings(Settings):
     passes: Literal["joint", "alternate"] = "joint"
 
 
-class Predictor(nn.Module):
+class TextPredictor(nn.Module):
     """How well text predicts a vector y, for each clip: -sum((y - m)^2 / (2 exp(s)))."""
 
     def __init__(self, text_width: int, width: int) -> None:
@@ -87,8 +86,10 @@ class MMIM(Method):
         if not settings.lstm_layers:
             raise UsageError("lstm_layers must be above 0.")
         width, text_width = settings.width, shape.widths["text"]
-        hidden = {"video": settings.video_lstm_width, "audio": settings.audio_lstm_width}
         others = {name: settings.frame_width for name in shape.widths if name != "text"}
+        hidden = dict.fromkeys(others, settings.audio_lstm_width) | {
+            "video": settings.video_lstm_width
+        }
         lstm = settings.lstm_layers, settings.lstm_dropout, settings.lstm_pooling == "mean"
         self.encoders = nn.ModuleDict(
             {
@@ -100,7 +101,7 @@ class MMIM(Method):
             }
         )
         self.predictors = nn.ModuleDict(
-            {name: Predictor(text_width, out) for name, out in others.items()}
+            {name: TextPredictor(text_width, out) for name, out in others.items()}
         )
         self.projections = nn.ModuleDict(
             {
@@ -157,9 +158,9 @@ class MMIM(Method):
         for name, predictor in self.predictors.items():
             pair = vectors["text"], vectors[name]
             if trains == "predictors":
-                scores = predictor(*(each.detach() for each in pair))
+                scores = predictor(*(vector.detach() for vector in pair))
             else:
-                fixed = {key: each.detach() for key, each in predictor.named_parameters()}
+                fixed = {key: value.detach() for key, value in predictor.named_parameters()}
                 scores = functional_call(predictor, fixed, pair)
             total = total + _mean(scores, inputs["text"].present & inputs[name].present)
         return total
@@ -170,8 +171,8 @@ class MMIM(Method):
         for name, project in self.projections.items():
             present = inputs[name].present
             cosines = F.normalize(vectors[name]) @ F.normalize(project(fused).float()).T
-            chances = cosines.float().masked_fill(~present, -1e9).log_softmax(1)
-            total = total - _mean(chances.diagonal(), present)
+            log_probs = cosines.float().masked_fill(~present, -1e9).log_softmax(1)
+            total = total - _mean(log_probs.diagonal(), present)
         return total
 
     def rate(self, parameter: str) -> float:

@@ -39,10 +39,10 @@ class MulTFusion(Fusion):
         super().__init__()
         self.kernel_size, self.text_dropout = settings.kernel_size, settings.text_dropout
         widths = shape.widths | {"text": shape.widths["text"] * settings.kernel_size}
-        dropouts = {"text": 0.0, "video": settings.video_dropout, "audio": settings.audio_dropout}
+        dropouts = {"video": settings.video_dropout, "audio": settings.audio_dropout}
 
         def stack(width: int, layers: int, keys: str) -> Stack:
-            attention = Dropouts(attention=dropouts[keys])
+            attention = Dropouts(attention=dropouts.get(keys, 0.0))
             return Stack(width, layers, settings.heads, attention, 0.1, settings.scale_inputs)
 
         self.narrow = nn.ModuleDict(
@@ -64,8 +64,8 @@ class MulTFusion(Fusion):
     def forward(self, inputs: Inputs, text: TextNetwork) -> Tensor:
         inputs = inputs | {"text": self._windows(text(inputs["text"]))}
         narrowed = {
-            name: never_empty(each.with_values(self.narrow[name](each.values)))
-            for name, each in inputs.items()
+            name: never_empty(seq.with_values(self.narrow[name](seq.values)))
+            for name, seq in inputs.items()
         }
         ends = []
         for target, queries in narrowed.items():

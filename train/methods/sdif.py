@@ -61,7 +61,7 @@ class SDIFFusion(Fusion):
             summaries += [frames.mean(), states.with_values(views[-1]).mean()]
         # The views are equally long, so this is the mean of them joined in time.
         summaries.append(states.with_values(self.shallow(torch.stack(views)).mean(0)).mean())
-        mixed = self.deep(torch.stack([each.float() for each in summaries]))
+        mixed = self.deep(torch.stack([summary.float() for summary in summaries]))
         return self.join(mixed.transpose(0, 1).flatten(1))
 
 

@@ -49,11 +49,9 @@ class SpectraStyle(Method):
 
     def features(self, inputs: Inputs) -> Tensor:
         inputs = inputs | {"text": never_empty(self.text(inputs["text"]))}
-        marked = [
-            self.resize[name](each.values) + self.marks[name] for name, each in inputs.items()
-        ]
+        marked = [self.resize[name](seq.values) + self.marks[name] for name, seq in inputs.items()]
         states = torch.cat(marked, 1)
-        mask = torch.cat([each.mask for each in inputs.values()], 1)[:, None, None]
+        mask = torch.cat([seq.mask for seq in inputs.values()], 1)[:, None, None]
         for layer in self.layers:
             # Only the first position is read, so the last layer computes no other.
             states = layer(states[:, :1] if layer is self.layers[-1] else states, mask, states)

@@ -13,17 +13,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mintood.runtime.errors import UsageError
-from mintood.runtime.hardware import send
-from mintood.train.batches import Batch
-from mintood.train.losses import contrastive
+from mintood.runtime.hardware import to_device
 from mintood.train.method import Method, Output, Shape
 from mintood.train.networks.alignment import AdaptationGate, SimilarityAligner
 from mintood.train.networks.crossmodal import Stack, resize
 from mintood.train.networks.heads import LinearHead
+from mintood.train.networks.losses import contrastive
 from mintood.train.networks.recurrent import at_steps
 from mintood.train.networks.text import TextNetwork
 from mintood.train.networks.transformer import Dropouts
-from mintood.train.sequences import Inputs, Sequences
+from mintood.train.sequences import Batch, Inputs, Sequences
 from mintood.train.settings import Settings, paper
 
 
@@ -141,7 +140,7 @@ class TCLMAP(Method):
         with torch.set_grad_enabled(torch.is_grad_enabled() and encoder is self.second):
             labelled = encoder(self._sentence(encoder, batch.inputs["text"], prompt, label))
         slots = masked.lengths[:, None] - 2 - np.arange(self.settings.label_steps)
-        first, second = (at_steps(each.values, slots).mean(1) for each in (masked, labelled))
+        first, second = (at_steps(seq.values, slots).mean(1) for seq in (masked, labelled))
         alone = torch.arange(len(batch), device=first.device)
         logits = self.classifier(self.dropout(self.text.pool(masked)))
         contrast = contrastive(first, second, alone, self.settings.tau)
@@ -153,7 +152,7 @@ class TCLMAP(Method):
     def _read(self, batch: Batch) -> tuple[Sequences, Tensor]:
         """The last layer's states with the label slots masked, and the prompt."""
         tokens = batch.inputs["text"]
-        frames = {name: each for name, each in batch.inputs.items() if name != "text"}
+        frames = {name: seq for name, seq in batch.inputs.items() if name != "text"}
         inputs = {"text": tokens, **self.embed(Batch(frames, batch.labels))}
         prompt = self.prompter(inputs)
         masks = self.label_tokens.new_full(
@@ -187,5 +186,5 @@ def _unpadded(values: Tensor) -> Sequences:
 
 def _overwritten(values: Tensor, starts: np.ndarray, block: Tensor) -> Tensor:
     """`values` with each clip's `block` written from its own start."""
-    steps = send(starts[:, None] + np.arange(block.shape[1]), values.device)
+    steps = to_device(starts[:, None] + np.arange(block.shape[1]), values.device)
     return values.scatter(1, steps[..., None].expand_as(block), block.to(values.dtype))

@@ -5,9 +5,9 @@ from typing import Literal
 
 from torch import nn
 
-from mintood.train.batches import Batch
 from mintood.train.method import Method, Output, Shape
 from mintood.train.networks.heads import LinearHead
+from mintood.train.sequences import Batch
 from mintood.train.settings import SECOND_PAPER, Settings, paper
 
 ADB = {"head": "mean", "text_layer": 11, "epochs": 100, "known_by_size": False, "threshold": "adb"}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mintood.runtime.hardware import send
+from mintood.runtime.hardware import to_device
 from mintood.train.networks.transformer import Dropouts, Layer, check_heads, init_xavier, sinusoids
 from mintood.train.sequences import Sequences
 
@@ -51,7 +51,7 @@ class CrossLayer(Layer):
     def _cross(self, mask: Tensor | None, *sources: Tensor) -> Tensor:
         maps = zip(sources, self.qkv.weight.chunk(3), self.qkv.bias.chunk(3), strict=True)
         query, key, value = (
-            F.linear(*each).unflatten(2, (self.heads, -1)).transpose(1, 2) for each in maps
+            F.linear(*args).unflatten(2, (self.heads, -1)).transpose(1, 2) for args in maps
         )
         return self._attention(query, key, value, mask=mask)
 
@@ -83,7 +83,7 @@ class Stack(nn.Module):
     ) -> Tensor:
         """(clips, query steps, width), meaningless at padding. No clip may be empty."""
         mask, states = _look_ahead(queries, keys or queries), self._placed(queries.values)
-        sources = [self._placed(each.values) for each in (keys, values) if each]
+        sources = [self._placed(source.values) for source in (keys, values) if source]
         for layer in self.layers:
             states = layer(states, mask, *sources)
         return self.norm(states)
@@ -96,5 +96,5 @@ class Stack(nn.Module):
 def _look_ahead(queries: Sequences, keys: Sequences) -> Tensor:
     """(clips, 1, query steps, key steps), true where a query may see a key."""
     reach = np.arange(queries.values.shape[1]) + np.abs(queries.lengths - keys.lengths)[:, None]
-    last = send(np.minimum(reach, keys.lengths[:, None] - 1), keys.values.device)
+    last = to_device(np.minimum(reach, keys.lengths[:, None] - 1), keys.values.device)
     return torch.arange(keys.values.shape[1], device=last.device) <= last[:, None, :, None]

@@ -22,7 +22,7 @@ class Standardiser(nn.Module):
         self.register_buffer("scale", torch.ones(width))
 
     def fit(self, batches: Iterable[Sequences]) -> None:
-        steps = torch.cat([each.values[each.mask] for each in batches]).float()
+        steps = torch.cat([batch.values[batch.mask] for batch in batches]).float()
         if len(steps) > 1:
             deviation, mean = torch.std_mean(steps, 0)
             self.mean.copy_(mean)

@@ -1,19 +1,30 @@
 """MIntOOD's encoders, and its three simple ways to fuse them."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mintood.train.method import Shape
 from mintood.train.networks.frames import FrameEncoder
 from mintood.train.networks.heads import perceptron
 from mintood.train.networks.text import TextNetwork
 from mintood.train.sequences import Inputs
+from mintood.train.settings import Settings
 
-if TYPE_CHECKING:
-    from mintood.train.methods.mintood import MIntOODSettings
+
+@dataclass(frozen=True, kw_only=True)
+class FusionSettings(Settings):
+    fusion: Literal["weighted", "add", "concat", "mult", "mag-bert", "sdif"] = "weighted"
+    text_pooling: Literal["mean", "cls"] = "mean"
+    width: int = 256
+    frame_width: int | None = 128
+    frame_heads: int = 2
+    video_layers: int = 1
+    audio_layers: int = 1
+    balance: bool = True
+    gate_dropout: float = 0.1
 
 
 class VectorFusion(nn.Module):
@@ -22,9 +33,10 @@ class VectorFusion(nn.Module):
     `weighted` is z = sum_m softmax(g)_m h_m, with a gate g_m(h_m) for each modality.
     """
 
-    def __init__(self, settings: "MIntOODSettings", shape: Shape) -> None:
+    def __init__(self, settings: FusionSettings, widths: dict[str, int]) -> None:
         super().__init__()
-        self.settings, self.width = settings, shape.widths.get("text", settings.width)
+        self.settings = settings
+        self.width = widths.get("text", settings.width)
         layers = {"video": settings.video_layers, "audio": settings.audio_layers}
         self.encoders = nn.ModuleDict(
             {
@@ -32,20 +44,20 @@ class VectorFusion(nn.Module):
                     stored,
                     settings.frame_width,
                     self.width,
-                    layers[name],
+                    layers.get(name, 1),
                     settings.frame_heads,
                     settings.mask_padding,
                 )
-                for name, stored in shape.widths.items()
+                for name, stored in widths.items()
                 if name != "text"
             }
         )
         if settings.fusion == "weighted":
             self.gates = nn.ModuleList(
-                perceptron(self.width, 256, 1, dropout=settings.gate_dropout) for _ in shape.widths
+                perceptron(self.width, 256, 1, dropout=settings.gate_dropout) for _ in widths
             )
         elif settings.fusion == "concat":
-            self.join = nn.Linear(len(shape.widths) * self.width, self.width)
+            self.join = nn.Linear(len(widths) * self.width, self.width)
 
     def encode(self, inputs: Inputs, text: TextNetwork | None) -> tuple[Tensor, Tensor]:
         """The vectors, (clips, modalities, width), and which of them exist, (clips, modalities)."""
@@ -69,6 +81,6 @@ class VectorFusion(nn.Module):
             return vectors.sum(1), None
         if self.settings.fusion == "concat":
             return self.join(vectors.flatten(1)).float(), None
-        scores = torch.cat([gate(vectors[:, at]) for at, gate in enumerate(self.gates)], 1)
+        scores = torch.cat([gate(vectors[:, i]) for i, gate in enumerate(self.gates)], 1)
         weights = scores.float().masked_fill(~present, -1e9).softmax(1)
         return (weights[..., None] * vectors).sum(1), weights

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mintood.runtime.hardware import send
+from mintood.runtime.hardware import to_device
 from mintood.train.sequences import Sequences
 
 
@@ -16,7 +16,7 @@ def run_lstm(lstm: nn.Module, values: Tensor) -> Tensor:
 
 def at_steps(values: Tensor, steps: np.ndarray) -> Tensor:
     """From (clips, steps, width), the steps that `steps`, (clips, count), names for each clip."""
-    index = send(steps.astype(np.int64), values.device)
+    index = to_device(steps.astype(np.int64), values.device)
     return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
 
 
@@ -36,7 +36,7 @@ class BiLSTM(nn.Module):
         super().__init__()
         widths = [width, *[2 * hidden] * (layers - 1)]
         self.onward, self.backward = (
-            nn.ModuleList(nn.LSTM(each, hidden, batch_first=True) for each in widths)
+            nn.ModuleList(nn.LSTM(size, hidden, batch_first=True) for size in widths)
             for _ in range(2)
         )
         self.dropout, self.mean = nn.Dropout(dropout), mean

@@ -88,8 +88,8 @@ class TextNetwork(nn.Module):
         ids, lengths = text.values[..., 0].long(), text.lengths
         if self.encodes_empty:
             ids = nn.functional.pad(ids, (0, max(EMPTY - ids.shape[1], 0)))
-            for at, token in enumerate((self.shape.cls, self.shape.sep)):
-                ids[:, at] = torch.where(text.present, ids[:, at], token)
+            for i, token in enumerate((self.shape.cls, self.shape.sep)):
+                ids[:, i] = torch.where(text.present, ids[:, i], token)
             lengths = np.where(lengths > 0, lengths, EMPTY)
         states = Sequences(self.embeddings(ids), lengths)
         return self._run(states, range(self.start)) if self.start else states

@@ -72,9 +72,9 @@ def load_weights(network: TextNetwork, folder: Path) -> None:
         source = model.get_submodule(f"{stack}.{number}")
         query, key, value, *rest = (source.get_submodule(name).state_dict() for name in names)
         joined = {name: torch.cat([query[name], key[name], value[name]]) for name in query}
-        parts = ("qkv", "out", "norm1", "up", "down", "norm2")
-        for part, state in zip(parts, [joined, *rest], strict=True):
-            layer.get_submodule(part).load_state_dict(state)
+        pieces = ("qkv", "out", "norm1", "up", "down", "norm2")
+        for piece, state in zip(pieces, [joined, *rest], strict=True):
+            layer.get_submodule(piece).load_state_dict(state)
     if getattr(model, "pooler", None):
         network.pooler.load_state_dict(model.pooler.dense.state_dict())
     positions = network.shape.positions

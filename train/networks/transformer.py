@@ -45,31 +45,31 @@ class Layer(nn.Module):
 
     def _attend(self, states: Tensor, mask: Tensor | None) -> Tensor:
         query, key, value = self.qkv(states).unflatten(2, (3, self.heads, -1)).unbind(2)
-        return self._attention(*(each.transpose(1, 2) for each in (query, key, value)), mask=mask)
+        return self._attention(*(x.transpose(1, 2) for x in (query, key, value)), mask=mask)
 
     def _attention(
         self, query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None
     ) -> Tensor:
         """From three of (rows, heads, steps, head width) to (rows, steps, width)."""
-        share = self.dropouts.attention if self.training else 0.0
-        attended = F.scaled_dot_product_attention(query, key, value, mask, share)
+        rate = self.dropouts.attention if self.training else 0.0
+        attended = F.scaled_dot_product_attention(query, key, value, mask, rate)
         return self._drop(self.out(attended.transpose(1, 2).flatten(2)), self.dropouts.residual)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
         inner = (F.relu if self.pre_norm else F.gelu)(self.up(states))
         return self._drop(self.down(self._drop(inner, self.dropouts.inner)), self.dropouts.residual)
 
-    def _drop(self, values: Tensor, share: float) -> Tensor:
-        return dropout(values, share) if self.training and share else values
+    def _drop(self, values: Tensor, rate: float) -> Tensor:
+        return dropout(values, rate) if self.training and rate else values
 
 
-def dropout(values: Tensor, share: float) -> Tensor:
+def dropout(values: Tensor, rate: float) -> Tensor:
     """On a CPU, torch spends 64 random bits on each value. Here those serve four."""
-    if values.is_cuda or share == 1:
-        return F.dropout(values, share)
+    if values.is_cuda or rate == 1:
+        return F.dropout(values, rate)
     bits = torch.empty(math.ceil(values.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
     draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
-    return values * (draws >= int((share - 0.5) * 2**16)).to(values.dtype) / (1 - share)
+    return values * (draws >= int((rate - 0.5) * 2**16)).to(values.dtype) / (1 - rate)
 
 
 def check_heads(width: int, heads: int) -> None:

@@ -1,0 +1,1 @@
+"""Dividing an extraction among parts, GPUs and Ray's workers."""

@@ -1,0 +1,118 @@
+"""Extraction for prediction: features are returned as arrays, and nothing is written."""
+
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mintood.extract.encoders import Encoders
+from mintood.extract.media.decode import Media, Tracks
+from mintood.extract.options import Options
+from mintood.extract.pipeline.task import (
+    ExtractionTask,
+    describe_failures,
+    needed_features,
+    too_many_failed,
+)
+from mintood.extract.plan import make_plan
+from mintood.extract.recipes import choose_recipe, pin_models
+from mintood.extract.sources.rows import Row
+from mintood.runtime.errors import MintoodError, UsageError
+from mintood.store.memory import ArrayCache, InMemoryFeatures
+
+log = logging.getLogger(__name__)
+
+CLIPS_PER_CHUNK = 1024
+
+
+def extract_in_memory(
+    clips: Any, audio: Any, frames: Any, options: Options, encoders: Encoders
+) -> Iterator[InMemoryFeatures]:
+    """The features of `Predictor.predict`'s input, a chunk at a time so that memory is bounded."""
+    if audio is not None or frames is not None:
+        if clips is not None:
+            raise UsageError("Give either clips or arrays (audio=, frames=), not both.")
+        clips = _tracks(audio, frames)
+    in_memory: dict[str, Media] = {}
+    if clips is None or isinstance(clips, str | PathLike):
+        plan = make_plan(None if clips is None else Path(clips), None, options)
+        rows = plan.rows
+        for note in plan.notes:
+            log.info("%s", note)
+    else:
+        is_list = isinstance(clips, list | tuple)
+        rows, in_memory = _list_clips(clips if is_list else [clips], options)
+        options = replace(options, max_failed=0)  # else answers would not line up with the clips
+    recipe = choose_recipe(options, None)
+    recipe = pin_models(recipe, needed_features(recipe, rows), options)
+
+    failures, total = [], 0
+    for start in range(0, len(rows), CLIPS_PER_CHUNK):
+        chunk = rows[start : start + CLIPS_PER_CHUNK]
+        if len(rows) > CLIPS_PER_CHUNK:
+            log.info("Clips %d to %d of %d", start + 1, start + len(chunk), len(rows))
+        cache = ArrayCache()
+        result = ExtractionTask(chunk, recipe, options, in_memory).run(cache, encoders)
+        result.log_failures()
+        failures += result.failures
+        total += result.total
+        if result.records:
+            yield InMemoryFeatures(recipe, [record for _, record in result.records], cache)
+    if failures and too_many_failed(failures, total, options):
+        raise MintoodError(describe_failures(failures, total))
+
+
+def _tracks(audio: Any, frames: Any) -> list[Tracks]:
+    """One clip's arrays, or a list of `(array, rate)` tuples for several clips."""
+    from mintood.extract.media.arrays import to_raw_frames, to_wav
+
+    def converted(given: Any, convert: Any) -> list[Any]:
+        are_several = isinstance(given, list) and all(isinstance(item, tuple) for item in given)
+        return [] if given is None else [*map(convert, given if are_several else [given])]
+
+    pictures, sounds = converted(frames, to_raw_frames), converted(audio, to_wav)
+    if pictures and sounds and len(pictures) != len(sounds):
+        raise UsageError(f"frames has {len(pictures)} clips, and audio has {len(sounds)}.")
+    return [Tracks(*pair) for pair in zip_longest(pictures, sounds)]
+
+
+def _list_clips(clips: Sequence[Any], options: Options) -> tuple[list[Row], dict[str, Media]]:
+    """Their rows, and the media of those that are no files. These are numbered from 1."""
+    texts = [options.text] if isinstance(options.text, str) else options.text
+    if texts is not None and len(texts) != len(clips):
+        raise UsageError(f"There are {len(clips)} clips, and text has {len(texts)} transcripts.")
+    rows = []
+    in_memory: dict[str, Media] = {}
+    for number, clip in enumerate(clips, 1):
+        text = None if texts is None else texts[number - 1]
+        if isinstance(clip, str | PathLike):
+            listed = make_plan(
+                Path(clip), None, replace(options, text=None if text is None else [text])
+            )
+            rows += listed.rows
+            continue
+        if options.segment == "subtitles":
+            raise UsageError("A clip in memory has no subtitles beside it: use segment='pauses'.")
+        file = path = f"clip {number}"
+        in_memory[path] = clip if isinstance(clip, Tracks) else _read(clip)
+        if isinstance(clip, Tracks):  # so that no network is loaded for a track that it lacks
+            file += "" if clip.frames else ".wav"
+            text = text if clip.wav else text or ""
+        rows.append(Row(str(number), file, path, transcript=text))
+    return rows, in_memory
+
+
+def _read(clip: Any) -> bytes:
+    content = clip.read() if hasattr(clip, "read") and not isinstance(clip, io.TextIOBase) else clip
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise UsageError(
+            f"A clip is a path, bytes or a file opened in binary mode, not {type(clip).__name__}. "
+            "Give arrays as audio=(samples, rate) or frames=."
+        )
+    if not len(content):
+        raise UsageError("A clip has no bytes. If it is a file object, rewind it with seek(0).")
+    return bytes(content)

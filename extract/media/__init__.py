@@ -1,0 +1,1 @@
+"""Decoding with ffmpeg, and finding the pauses in a recording."""

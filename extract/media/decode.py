@@ -1,0 +1,278 @@
+"""One clip through one ffmpeg process, as frames and samples."""
+
+import io
+import logging
+import math
+import os
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from threading import Event
+from typing import Any, NamedTuple
+
+import ffmpeg
+import imageio_ffmpeg
+import joblib
+import numpy as np
+
+from mintood.extract.media.ffmpeg_log import FfmpegLog
+from mintood.extract.media.ffmpeg_process import ClipError, Pipe, Process
+from mintood.extract.options import Options
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_RATE = 16_000
+FRAMES_PER_CHUNK = 4
+SAMPLES_PER_CHUNK = 1 << 17
+MAX_DECODERS = 64
+"""Each holds 4 descriptors, and 10 as it starts. A process may usually have 1,024."""
+MAX_THREADS = 16
+"""For one decoder. ffmpeg advises against more."""
+# Real containers only: a playlist under a clip's name could open other files.
+CONTAINERS = (
+    "mov,matroska,avi,asf,flv,mpeg,mpegts,mxf,ogg,"
+    "wav,w64,mp3,aac,ac3,eac3,flac,aiff,amr,au,caf,nistsphere"
+)
+QUIET = "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info"
+
+Outputs = list[tuple[str, Pipe | None, dict[str, Any]]]
+"""Each one's track, pipe and options. With no pipe, every track is read and discarded."""
+
+
+class FrameFormat(NamedTuple):
+    """The frames a network wants: the central `crop` of the shorter side, `size` pixels wide."""
+
+    size: int
+    crop: float
+    interpolation: str
+    fps: float | None
+    in_rgb: bool = False
+    """Whether to scale in RGB, as image libraries do, and not in the video's own format."""
+    squeezed: bool = False
+    """Whether `crop` is of each side, so that a wide picture is squeezed into the square."""
+
+
+class RawFrames(NamedTuple):
+    pixels: np.ndarray
+    """uint8 (frames, height, width, 3), contiguous."""
+    fps: float | None
+    """None takes every frame."""
+
+
+class Tracks(NamedTuple):
+    """A clip that was given as arrays."""
+
+    frames: RawFrames | None
+    wav: bytes | None
+
+
+Media = str | bytes | RawFrames | Tracks
+"""A file's path, a file's content, or arrays."""
+
+
+@dataclass(frozen=True)
+class DecodeRequest:
+    media: Media
+    start: float | None = None
+    end: float | None = None
+    frame_format: FrameFormat | None = None
+    sound: bool = False
+    native_rate: bool = False
+    """Whether to keep the file's own sample rate."""
+    threads: int = 1
+
+
+class Frames(NamedTuple):
+    pixels: np.ndarray
+    """uint8 (frames, size, size, 3)."""
+
+
+class Samples(NamedTuple):
+    samples: np.ndarray
+    """float32, mono."""
+    rate: int
+
+
+executable = cache(imageio_ffmpeg.get_ffmpeg_exe)
+
+
+def divide_cores(clips: int) -> tuple[int, int]:
+    """How many decoders to run at once for so many clips, and the threads of each."""
+    cores = joblib.cpu_count()
+    decoders = max(min(cores, clips, MAX_DECODERS), 1)
+    return decoders, min(cores // decoders, MAX_THREADS)
+
+
+def decode(
+    request: DecodeRequest, limits: Options, cancelled: Event
+) -> Generator[Frames | Samples, None, None]:
+    """Yield chunks as they are decoded, of those streams that the file has.
+
+    Discard the chunks if `ClipError` follows them.
+    """
+    if isinstance(request.media, Tracks):
+        frames, wav = request.media
+        if frames and request.frame_format:
+            yield from decode(replace(request, media=frames, sound=False), limits, cancelled)
+        if wav and request.sound:
+            yield from decode(replace(request, media=wav, frame_format=None), limits, cancelled)
+        return
+    log = FfmpegLog()
+    status, seconds = yield from _run(request, log, limits, cancelled)
+    wanted = request.frame_format if "video" in log.streams else None
+    possible = replace(request, frame_format=wanted, sound=request.sound and "audio" in log.streams)
+    if log.opened and possible != request:
+        # ffmpeg refuses the whole command, before decoding, when an output has no stream.
+        if not (possible.frame_format or possible.sound):
+            return
+        log = FfmpegLog()
+        status, seconds = yield from _run(possible, log, limits, cancelled)
+
+    first_error = log.first_error or f"exit status {status}"
+    short = seconds < 0.9 * _expected_seconds(request, log.declared_seconds) - 0.2
+    if "not on whitelist" in first_error or "m3u8" in first_error:
+        raise ClipError("it is a playlist or another kind of file, not a media container")
+    if log.truncated or (log.first_error and short and not status):
+        raise ClipError(f"the file is cut short or damaged ({first_error}): copy it again")
+    if status:
+        raise ClipError(f"ffmpeg cannot decode it: {first_error}")
+    if request.start and request.start >= (log.declared_seconds or math.inf):
+        raise ClipError(
+            f"it starts at {request.start:g} s, and the file ends at {log.declared_seconds:g} s: "
+            "give times in seconds, or ignore them with --column start= --column end="
+        )
+    if _is_truncated_riff(request.media):
+        raise ClipError("the file is cut short (its header declares more): copy it again")
+    if log.has_errors:
+        name = request.media if isinstance(request.media, str) else "A clip"
+        logger.warning("%s decoded to its end, but ffmpeg reported: %s.", name, first_error)
+
+
+def _is_truncated_riff(media: Media) -> bool:
+    """ffmpeg takes the length of a truncated WAV or AVI from what is left of it."""
+    if isinstance(media, tuple):
+        return False
+    with Path(media).open("rb") if isinstance(media, str) else io.BytesIO(media) as file:
+        header, size = file.read(8), file.seek(0, os.SEEK_END)
+    declared = int.from_bytes(header[4:], "little")
+    # Writers that cannot seek back put a number near 2**31 or 2**32 for "unknown".
+    return header.startswith(b"RIFF") and size + 1024 < declared < 0x7FFF0000
+
+
+def _expected_seconds(request: DecodeRequest, declared: float | None) -> float:
+    if declared is None:
+        return 0.0
+    return min(request.end or math.inf, declared) - (request.start or 0)
+
+
+def _start(
+    request: DecodeRequest, limits: Options, stack: ExitStack, outputs: Outputs, log: FfmpegLog
+) -> Process:
+    """ffmpeg, running until `stack` closes."""
+    options: dict[str, object] = {"format_whitelist": CONTAINERS}
+    media: Any = request.media
+    if isinstance(media, RawFrames):
+        _, height, width, _ = media.pixels.shape
+        fps = media.fps or (request.frame_format and request.frame_format.fps) or 25
+        options = {"f": "rawvideo", "pix_fmt": "rgb24", "s": f"{width}x{height}", "framerate": fps}
+        media = media.pixels
+    inherited = []
+    if not isinstance(media, str):  # many containers need seeking, which a pipe lacks
+        memory = stack.enter_context(os.fdopen(os.memfd_create("clip"), "wb"))
+        memory.write(media)
+        memory.flush()
+        inherited = [memory.fileno()]
+        media = f"/proc/self/fd/{memory.fileno()}"
+    if request.start:
+        options["ss"] = f"{request.start:.3f}"
+    if request.end is not None:
+        options["t"] = f"{request.end - (request.start or 0):.3f}"
+    options |= {"protocol_whitelist": "file", "max_pixels": limits.max_pixels}
+    # Without `file:`, a colon in the name would be read as a protocol.
+    source = ffmpeg.input(f"file:{media}", threads=request.threads, **options)
+    streams = [
+        source[track].output(pipe.url, **given) if pipe else source.output("-", **given)
+        for track, pipe, given in outputs
+    ]
+    command = ffmpeg.merge_outputs(*streams).compile([executable(), *QUIET, "-filter_threads", "1"])
+    pipes = [pipe for _, pipe, _ in outputs if pipe]
+    return stack.enter_context(closing(Process(command, inherited, pipes, log)))
+
+
+def _video_filter(wanted: FrameFormat) -> str:
+    # Cropping first leaves fewer pixels to scale; `sar` makes the square one as it is displayed.
+    side = f"min(iw*sar,ih)*{wanted.crop}"
+    width, height = f"{side}/sar", side
+    if wanted.squeezed:
+        width, height = f"iw*{wanted.crop}", f"ih*{wanted.crop}"
+    scale = f"scale={wanted.size}:{wanted.size}:flags={wanted.interpolation}"
+    steps = [
+        f"crop='max(1,{width})':'max(1,{height})':exact=1",
+        f"format=rgb24,{scale}+full_chroma_inp+full_chroma_int" if wanted.in_rgb else scale,
+        "settb=1,setpts=N",  # the raw muxer complains of frames that share a time
+    ]
+    # Without eof_action, a clip shorter than half a period gives no frame.
+    return ",".join([f"fps={wanted.fps}:eof_action=pass", *steps] if wanted.fps else steps)
+
+
+def _run(
+    request: DecodeRequest, log: FfmpegLog, limits: Options, cancelled: Event
+) -> Generator[Frames | Samples, None, tuple[int, float]]:
+    """Yield chunks; return the exit status and the seconds decoded."""
+    with ExitStack() as stack:
+        outputs: Outputs = []
+        video = None
+        if wanted := request.frame_format:
+            video = Pipe(stack, (FRAMES_PER_CHUNK, wanted.size, wanted.size, 3), np.uint8)
+            raw = {"f": "rawvideo", "pix_fmt": "rgb24", "fps_mode": "passthrough", "threads": 1}
+            outputs.append(("V:0", video, raw | {"vf": _video_filter(wanted)}))  # V: no cover art
+        if request.sound:
+            rate = {} if request.native_rate else {"ar": SAMPLE_RATE}
+            # A float downmix is otherwise louder than its channels.
+            mono = {"af": "aresample=rematrix_maxval=1", "ac": 1, "f": "f32le"}
+            outputs.append(("a:0", Pipe(stack, (SAMPLES_PER_CHUNK,), np.float32), mono | rate))
+
+        seconds, measured = 0.0, False
+        process = _start(request, limits, stack, outputs, log)
+        for pipe, chunk in process.chunks(limits.stall_seconds, cancelled):
+            if log.oversized and wanted:
+                raise ClipError(
+                    f"its picture of {log.oversized} is past the limit of {limits.max_pixels:,} "
+                    "pixels: scale it down, or raise --max-pixels"
+                )
+            if log.opened and not measured:
+                measured = True
+                declared = log.declared_seconds or _measure_seconds(request, limits, cancelled)
+                _check_length(_expected_seconds(request, declared), limits)
+            if chunk is None or pipe is None:
+                continue
+            if pipe is video and wanted:
+                seconds = max(seconds, pipe.items / (wanted.fps or log.frame_rate or 1000))
+                yield Frames(chunk)
+            else:
+                sample_rate = log.sample_rate if request.native_rate else SAMPLE_RATE
+                seconds = max(seconds, pipe.items / sample_rate)
+                yield Samples(chunk, sample_rate)
+            # A header can understate the length. Counting frames overstates it a little.
+            _check_length(min(0.9 * seconds, seconds - 1) if pipe.items > 1 else 0, limits)
+        return process.status, seconds
+
+
+def _measure_seconds(request: DecodeRequest, limits: Options, cancelled: Event) -> float:
+    """The length of a file whose header gives none, from its packets and without decoding."""
+    copy = {"c": "copy", "f": "null", "t": limits.max_seconds + 1, "sn": None, "dn": None}
+    with ExitStack() as stack:
+        process = _start(request, limits, stack, [("", None, copy)], log := FfmpegLog())
+        for _ in process.chunks(limits.stall_seconds, cancelled):
+            pass
+    return (request.start or 0) + log.written_seconds
+
+
+def _check_length(seconds: float, limits: Options) -> None:
+    if seconds > limits.max_seconds + 0.1:
+        raise ClipError(
+            f"it is longer than the limit of {limits.max_seconds:g} s: cut it with --segment, or "
+            "raise --max-seconds"
+        )

@@ -1,0 +1,1 @@
+"""From rows to features: identify, decode, batch, encode and keep."""

@@ -1,0 +1,163 @@
+"""The pass over media: a pool of ffmpeg processes decodes, while one thread runs the networks."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from mintood.extract.encoders import Encoders
+from mintood.extract.media.decode import (
+    SAMPLE_RATE,
+    DecodeRequest,
+    FrameFormat,
+    Frames,
+    Media,
+    Samples,
+    decode,
+    divide_cores,
+)
+from mintood.extract.media.ffmpeg_process import ClipError
+from mintood.extract.options import Options
+from mintood.extract.pipeline.batcher import NOT_FINITE, Batcher
+from mintood.extract.pipeline.pool import stream
+from mintood.runtime.progress import progress
+from mintood.store.features import FEATURES
+from mintood.store.memory import ArrayCache
+from mintood.store.record import Record
+from mintood.store.shards import FLUSH_SECONDS
+
+
+class PendingClip(NamedTuple):
+    """A span of some media, and the features that it still needs."""
+
+    media: Media
+    record: Record
+    features: tuple[str, ...]
+
+    def needing(self, input: str) -> list[str]:
+        return [name for name in self.features if FEATURES[name].input == input]
+
+
+class _Decoded(NamedTuple):
+    clip: int
+    pieces: dict[str, Iterable[np.ndarray]]
+    """By feature."""
+    is_last: bool
+    error: ClipError | None = None
+
+
+def probe_clip(clip: PendingClip, options: Options) -> str | None:
+    """Decode just the start of a clip, and return the reason if that already fails."""
+    thumbnail = FrameFormat(8, 1.0, "neighbor", None) if clip.needing("frames") else None
+    span = clip.record.start, clip.record.end
+    request = DecodeRequest(clip.media, *span, thumbnail, sound=bool(clip.needing("sound")))
+    try:
+        with closing(decode(request, options, Event())) as chunks:
+            next(chunks, None)
+    except ClipError as error:
+        return str(error)
+    return None
+
+
+class MediaPass:
+    """Loads the encoders that `clips` need. `run` leaves their features in `cache`."""
+
+    def __init__(
+        self, clips: Sequence[PendingClip], encoders: Encoders, cache: ArrayCache, options: Options
+    ) -> None:
+        self.clips, self.encoders, self.cache, self.options = clips, encoders, cache, options
+        self.batchers = {
+            name: Batcher(encoders[name], partial(self._save, name))
+            for name in sorted({name for clip in clips for name in clip.features})
+        }
+        cache.provenance = encoders.provenance
+        self.decoders, self.threads = divide_cores(len(clips))
+        configs = encoders.recipe.features.values()
+        self.uses_librosa = any(config.get("resampler") == "librosa" for config in configs)
+        self.failures: dict[str, str] = {}
+
+    def run(self) -> dict[str, str]:
+        """Return the reasons for failure, by `Record.media`."""
+        numbers = range(len(self.clips))
+        drained = time.monotonic()
+        with (
+            progress("Media", len(numbers)) as advance,
+            closing(stream(self._decode, numbers, self.decoders, 4 * self.decoders)) as results,
+        ):
+            for decoded in results:
+                if decoded:
+                    self._batch(decoded)
+                    advance(decoded.is_last)
+                # Without this, a rare kind of clip could wait unsaved for its batch to fill.
+                if time.monotonic() - drained > FLUSH_SECONDS:
+                    self._drain()
+                    self.cache.flush()
+                    drained = time.monotonic()
+            self._drain()
+        return self.failures
+
+    def _decode(self, number: int, cancelled: Event) -> Iterator[_Decoded]:
+        """Frames as they come, then the whole sound. Each frame format takes a run of ffmpeg."""
+        clip = self.clips[number]
+        by_format: dict[FrameFormat | None, list[str]] = defaultdict(list)
+        for name in clip.needing("frames"):
+            by_format[self.encoders[name].frame_format].append(name)
+        span = clip.record.start, clip.record.end
+        sound = []
+        try:
+            for run, frame_format in enumerate([*by_format] or [None]):
+                wants_sound = not run and bool(clip.needing("sound"))
+                request = DecodeRequest(
+                    clip.media, *span, frame_format, wants_sound, self.uses_librosa, self.threads
+                )
+                for chunk in decode(request, self.options, cancelled):
+                    if isinstance(chunk, Frames):
+                        frames = dict.fromkeys(by_format[frame_format], chunk.pixels)
+                        yield _Decoded(number, {**frames}, is_last=False)
+                    else:
+                        sound.append(chunk)
+            samples = _at_16_khz(sound)
+        except ClipError as error:
+            yield _Decoded(number, {}, is_last=True, error=error)
+            return
+        names = clip.needing("sound") if len(samples) else []
+        yield _Decoded(number, {name: self.encoders[name].windows(samples) for name in names}, True)
+
+    def _batch(self, decoded: _Decoded) -> None:
+        clip = self.clips[decoded.clip]
+        for name in clip.features:
+            self.batchers[name].add(decoded.clip, decoded.pieces.get(name, ()))
+            if decoded.error:
+                self.batchers[name].discard(decoded.clip)
+                self.failures[clip.record.media] = str(decoded.error)
+            elif decoded.is_last:
+                self.batchers[name].close(decoded.clip)
+
+    def _drain(self) -> None:
+        for batcher in self.batchers.values():
+            batcher.start_waiting()
+        for batcher in self.batchers.values():
+            batcher.drain()
+
+    def _save(self, name: str, number: int, values: np.ndarray) -> None:
+        record = self.clips[number].record
+        if np.isfinite(values).all():
+            self.cache.add(name, record.feature_key(self.encoders.recipe, name), values)
+        else:
+            self.failures[record.media] = NOT_FINITE.format(name)
+
+
+def _at_16_khz(chunks: list[Samples]) -> np.ndarray:
+    samples = np.concatenate([np.empty(0, np.float32), *(chunk.samples for chunk in chunks)])
+    if not np.isfinite(samples).all():
+        raise ClipError("its sound has samples that are not finite: export it again")
+    if chunks and chunks[0].rate != SAMPLE_RATE:
+        import librosa
+
+        return librosa.resample(samples, orig_sr=chunks[0].rate, target_sr=SAMPLE_RATE)
+    return samples

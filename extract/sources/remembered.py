@@ -1,0 +1,97 @@
+"""Listing a source with the options that the store remembers for it.
+
+Forgetting `--column`, `--media-root` or `--segment` must not relabel or recut a store, or cost it
+its media. Nor must one source be read with another's options.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mintood.extract.options import Options
+from mintood.extract.sources.listing import list_source
+from mintood.extract.sources.rows import Listing, recording_id
+from mintood.runtime.errors import MintoodError
+from mintood.runtime.files import real_path
+from mintood.store.index import Index
+from mintood.store.recipe import Recipe
+from mintood.store.sources import Source
+
+
+@dataclass(frozen=True)
+class SourceReader:
+    path: Path
+    store: Path
+    recipe: Recipe
+    options: Options
+    need_media: bool
+
+    def read(self, old: Index | None) -> tuple[Listing, Source]:
+        """The listing, and how it was read."""
+        here, known = real_path(self.path), old.sources if old else []
+        for source in known:
+            is_in_folder = source.tables == ["."] and any(
+                location.parent == here for location in source.locations(self.store)
+            )
+            if source.is_at(here, self.store) or is_in_folder:
+                return self._read_as(source)
+        for source in known:
+            if not source.paths and source.name == here.name:  # only its name is known
+                with suppress(MintoodError):
+                    return self._read_as(source)
+        # A source that was moved or copied is recognised by its ids: no file has been read yet.
+        for source in sorted(known, key=lambda x: (x.exists(self.store), x.name != here.name)):
+            if old and (source.columns or source.media_roots or source.segment):
+                with suppress(MintoodError):
+                    listing, found = self._read_as(source, with_root=source.name == here.name)
+                    if _mostly_overlap(
+                        [row.id for row in listing.rows], source.ids or old.table["id"]
+                    ):
+                        return listing, found
+        return self._read_as(Source(""))
+
+    def _read_as(self, before: Source, with_root: bool = True) -> tuple[Listing, Source]:
+        options, here = self.options, real_path(self.path)
+        columns = before.columns | dict(options.columns or {})
+        remembered = [
+            f"--column {role}={name}"
+            for role, name in columns.items()
+            if role not in (options.columns or {})
+        ]
+        root = options.media_root and real_path(options.media_root)
+        if not root and with_root and before.media_roots:
+            # Relative first, so that a copied project reads its own media.
+            roots = [Path(os.path.normpath(here / path)) for path in before.media_roots]
+            root = next(filter(Path.is_dir, roots), roots[-1])
+            remembered.append(f"--media-root {root}")
+        segment = self.recipe.segment
+        if not (segment or options.segment) and (segment := before.segment):
+            remembered.append(f"--segment {segment}")
+        try:
+            listing = list_source(
+                self.path,
+                columns=columns,
+                media_root=root if self.need_media or (root and root.is_dir()) else None,
+                need_media=self.recipe.modalities != ("text",),
+                subtitles=segment == "subtitles",
+            )
+        except MintoodError as error:
+            if not remembered:
+                raise
+            raise MintoodError(f"{error} The store remembers {' '.join(remembered)}.") from error
+        if remembered:
+            listing.notes.insert(0, f"As before: {' '.join(remembered)}")
+        return listing, Source(
+            here.name,
+            paths=[os.path.relpath(here, self.store.parent), str(here)],
+            tables=[os.path.relpath(table, self.path) for table in listing.tables],
+            columns=columns,
+            media_roots=[os.path.relpath(root, here), str(root)] if root else [],
+            segment=segment,
+        )
+
+
+def _mostly_overlap(first: list[str], second: list[str]) -> bool:
+    ours, theirs = ({recording_id(id) for id in ids} for ids in (first, second))
+    return 2 * len(ours & theirs) > min(len(ours), len(theirs))

@@ -1,0 +1,50 @@
+"""What is known of a clip, apart from its features."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mintood.store.features import FEATURES
+from mintood.store.recipe import Recipe, key_of
+
+
+class Record(NamedTuple):
+    """A row of the clip table."""
+
+    id: str
+    file: str | None = None
+    content: str | None = None
+    """A digest of the media file."""
+    start: float | None = None
+    end: float | None = None
+    transcript: str | None = None
+    transcribed: bool = False
+    label: str | None = None
+    split: str | None = None
+    columns: Mapping[str, str] = {}
+
+    @property
+    def media(self) -> str:
+        """Identifies its frames and sound: the file's digest, and the span."""
+        return f"{self.content} {self.start or 0:.3f} {self.end or 0:.3f}"
+
+    @property
+    def pauses_key(self) -> bytes:
+        """The key of the utterances that `--segment pauses` finds in it."""
+        return key_of(f"pauses {self.media}")
+
+    def feature_key(self, recipe: Recipe, name: str) -> bytes:
+        """The key of one of its features. Empty if it lacks that feature's input."""
+        if FEATURES[name].input == "transcript":
+            return recipe.key(name, self.transcript) if self.transcript else b""
+        return recipe.key(name, self.media) if self.content else b""
+
+
+def span_of(start: float | None, end: float | None) -> tuple[float, float]:
+    """A clip's times in seconds, with a whole file's running from 0 to infinity."""
+    return start or 0, end or math.inf
+
+
+def overlaps(first: Any, second: tuple[float, float]) -> Any:
+    """Whether two spans share any time. `first` may hold arrays, of starts and of ends."""
+    return (first[0] < second[1]) & (second[0] < first[1])

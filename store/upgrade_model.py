@@ -1,0 +1,54 @@
+"""All that is known of older models. They are upgraded in memory, as they are opened."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMATS_WITHOUT_CHECKSUMS = (1, 2)
+_RENAMED = {
+    "whitening": "Gaussians.whitening",
+    "centres": "Gaussians.centres",
+    "origin": "Subspace.origin",
+    "principal": "Subspace.directions",
+    "vim_scale": "Subspace.vim_scale",
+    "means": "class_means",
+    "blend_weights": "stacking.weights",
+    "blend_shares": "stacking.shares",
+} | {
+    f"on{split}_{old}": f"outcomes_{split}.{new}"
+    for split in ("train", "dev")
+    for old, new in zip(
+        ("truth", "guessed", "chance", "distance"),
+        ("truth", "predicted", "probability", "distance"),
+        strict=True,
+    )
+}
+
+
+def upgrade_config(config: dict[str, Any], folder: Path) -> None:
+    """Bring the `config.json` of the model in `folder` to the present format, but for `version`."""
+    if config["version"] < 2:
+        config["settings"] |= {"probes": False, "screen": False}
+    if config["version"] < 3:  # None stands for a checksum that was not kept
+        names = "model.safetensors", "metrics.json"
+        config["files"] = {name: None for name in names if (folder / name).exists()}
+    if config["version"] < 4:
+        config["uninformative"] = config.pop("silent", [])
+
+
+def upgrade_calibration(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:
+    """One modality set's saved arrays, in the present format."""
+    if version < 2:
+        arrays = arrays | {"blend_weights": 1 / arrays["temperature"], "blend_shares": np.ones(1)}
+    if version < 3:  # its threshold stops at the lowest dev score
+        arrays = arrays | {"extrapolates": np.array(False)}
+    if version < 4:
+        arrays = {
+            _RENAMED.get(name) or name.replace("dev_", "dev.", 1): array
+            for name, array in arrays.items()
+        }
+        arrays["Gaussians.normalize"], arrays["Subspace.normalize"] = arrays["unit"]
+        for name in [name for name in arrays if name.startswith("fitted_")]:
+            arrays[name.replace("fitted_", "thresholds.")] = arrays[name]
+    return arrays

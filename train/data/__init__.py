@@ -1,0 +1,1 @@
+"""What a run learns from: classes, splits and batches."""

@@ -1,0 +1,210 @@
+"""What a run learns from: the classes, and each clip's target and split."""
+
+import hashlib
+import json
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mintood.runtime.errors import MintoodError, format_list
+from mintood.runtime.labels import merge_spellings, normalize_label
+from mintood.runtime.limits import check_classes
+from mintood.store.feature_set import FeatureSet
+from mintood.store.features import FEATURES
+from mintood.train.data.groups import GroupKeys
+from mintood.train.data.splits import LEFT_OUT, assign_splits
+from mintood.train.openset.rule import OOD, UNKNOWN
+from mintood.train.settings import Settings
+
+log = logging.getLogger(__name__)
+
+MAX_FIT_CLIPS = 20_000
+"""Probes and scores are fitted on about this many at most. More would change little."""
+
+SplitCache = dict[object, tuple[GroupKeys, np.ndarray]]
+"""Lets the runs on one feature set make its splits once."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    data: FeatureSet
+    modalities: tuple[str, ...]
+    labels: tuple[str, ...]
+    targets: np.ndarray
+    """For each row of `data`, its position in `labels`, or OOD."""
+    train: np.ndarray
+    dev: np.ndarray
+    test: np.ndarray
+    """Rows of `data`. Only `test` holds OOD clips."""
+    keys: GroupKeys
+
+    @classmethod
+    def of(cls, data: FeatureSet, settings: Settings, cache: SplitCache | None = None) -> "Dataset":
+        modalities = _modalities(data, settings)
+        names, _ = merge_spellings(data.column("label"))
+        classes = sorted({name for name in names if name})
+        check_classes(data.name, len(classes))
+        if not classes:
+            raise MintoodError(
+                f"{data.name} has no labels. Extract it from label folders or from a table with a "
+                "label column (name one with --column label=NAME)."
+            )
+        if unlabelled := names.count(None):
+            log.info("Left out %s unlabelled clips.", f"{unlabelled:,}")
+        ood, held_out = _unknown_classes(classes, data, settings)
+
+        cache = {} if cache is None else cache
+        if (key := (frozenset(ood), settings.group_by)) not in cache:
+            keys = GroupKeys(data, [None if name in ood else name for name in names])
+            is_ood = np.array([name in ood for name in names], bool)
+            cache[key] = keys, assign_splits(keys, is_ood, settings.group_by)
+        keys, splits = cache[key]
+        present = presence(data, modalities, settings)
+        usable = present.any(1) | ((splits == "test") & is_predictable(data, modalities, settings))
+        if unusable := sum(bool(names[row]) for row in np.flatnonzero(~usable)):
+            log.info("Left out %s clips with no %s.", f"{unusable:,}", " or ".join(modalities))
+        splits = np.where(usable, splits, LEFT_OUT)
+
+        sizes = Counter(names[row] or "" for row in np.flatnonzero(splits == "train"))
+        if untaught := sorted(set(classes) - ood - set(sizes) - held_out):
+            log.warning(
+                "%s have no training clip: in the test they count as unknown.",
+                format_list(untaught),
+            )
+        labels = _draw_known(
+            {name: sizes[name] for name in sorted(sizes.keys() - held_out)}, settings
+        )
+        if len(labels) < 2:
+            raise MintoodError(
+                f"{data.name} leaves {len(labels)} known classes with training clips, and at "
+                "least 2 are needed. Check the labels and splits with `mintood-store info`."
+            )
+        numbers = {name: number for number, name in enumerate(labels)}
+        targets = np.array([numbers.get(name or "", OOD) for name in names])
+        train, dev = (np.flatnonzero((splits == s) & (targets != OOD)) for s in ("train", "dev"))
+        if not len(dev):
+            raise MintoodError(
+                f"{data.name} has too few separate recordings to set any aside for dev. Add "
+                "clips, or give the splits in a `split` column."
+            )
+        if unseen := [name for i, name in enumerate(modalities) if not present[train, i].any()]:
+            raise MintoodError(
+                f"No training clip in {data.name} has {' or '.join(unseen)}. Leave it out of "
+                "--modalities."
+            )
+        return cls(
+            data, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"), keys
+        )
+
+    def features(self, reader: str, *modalities: str) -> list[str]:
+        """Those that some clip has, of one `Feature.reader`, for some modalities or all in use."""
+        return [
+            name
+            for name in self.data.recipe.stored
+            if FEATURES[name].reader == reader and self.data.steps(name).any()
+            if FEATURES[name].modality in (modalities or self.modalities)
+        ]
+
+    @cached_property
+    def fit_rows(self) -> np.ndarray:
+        """The training clips that probes and scores are fitted on."""
+        return self.sample(self.train, MAX_FIT_CLIPS)
+
+    def sample(self, rows: np.ndarray, about: int) -> np.ndarray:
+        """Evenly spaced clips of every class: all of `rows`, if they are no more than `about`."""
+        stride = math.ceil(len(rows) / about)
+        targets = self.targets[rows]
+        return np.sort(
+            np.concatenate([rows[targets == target][::stride] for target in set(targets)])
+        )
+
+    def digest(self) -> str:
+        """Covers ids, labels, splits and features, and not where they are stored."""
+        rows = np.concatenate([self.train, self.dev, self.test])
+        sizes = [len(self.train), len(self.dev), len(self.test)]
+        facts = [
+            self.labels,
+            sizes,
+            self.targets[rows].tolist(),
+            self.input_digest(self.data, rows),
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    def input_digest(self, data: FeatureSet, rows: np.ndarray) -> str:
+        """Covers the ids of some clips of `data`, and all that the network's features come from."""
+        digest = hashlib.sha256()
+        names = ["id", *(["transcript"] if "text" in self.modalities else [])]
+        names += ["content", "start", "end"] if set(self.modalities) - {"text"} else []
+        for column in map(data.column, names):
+            digest.update(json.dumps([column[row] for row in rows.tolist()]).encode())
+        for name in self.features("network"):
+            digest.update(data.recipe.identities[name].encode())
+            digest.update(data.steps(name)[rows].tobytes())
+        return digest.hexdigest()
+
+
+def presence(data: FeatureSet, modalities: Sequence[str], settings: Settings) -> np.ndarray:
+    """(clips, modalities): which of them the network sees in each clip."""
+    always = "text" if settings.empty_text == "encoded" else None
+    return np.stack([(data.steps(name) > 0) | (name == always) for name in modalities], 1)
+
+
+def is_predictable(data: FeatureSet, modalities: Sequence[str], settings: Settings) -> np.ndarray:
+    """The clips with one of these modalities, counting words that the encoder cannot read."""
+    has_words = [bool(words) and "text" in modalities for words in data.column("transcript")]
+    return presence(data, modalities, settings).any(1) | np.array(has_words, bool)
+
+
+def _modalities(data: FeatureSet, settings: Settings) -> tuple[str, ...]:
+    modalities = settings.modalities or data.modalities
+    if absent := [name for name in modalities if name not in data.modalities]:
+        raise MintoodError(
+            f"{data.name} has no {' or '.join(absent)}, only {', '.join(data.modalities)}. "
+            "Extract it too, or change --modalities or --method."
+        )
+    return modalities
+
+
+def _unknown_classes(
+    classes: list[str], data: FeatureSet, settings: Settings
+) -> tuple[set[str], set[str]]:
+    """Those that `--ood-label` names, with `UNK`, and those that `--hold-out` names."""
+    spellings = {normalize_label(name): name for name in classes}
+
+    def find(names: Sequence[str], must_exist: bool = False) -> set[str]:
+        # A comma separates two labels, unless it is in one.
+        words = [
+            w for n in names for w in ([n] if normalize_label(n) in spellings else n.split(","))
+        ]
+        if must_exist and (absent := [w for w in words if normalize_label(w) not in spellings]):
+            raise MintoodError(
+                f"{data.name} has no label {format_list(absent)}. It has "
+                f"{format_list(classes, 30)}."
+            )
+        return {spellings[key] for key in map(normalize_label, words) if key in spellings}
+
+    ood = find(settings.ood_label, must_exist=settings.ood_label != ("UNK",))
+    ood |= find(["UNK"] if settings.ood_label else [])
+    held_out = find(settings.hold_out, must_exist=True)
+    if clash := find([UNKNOWN]) - ood - held_out:
+        raise MintoodError(
+            f"{data.name} has a class named {min(clash)!r}, which is also the answer for a "
+            f"rejected clip. If those clips are none of the intents, pass --ood-label "
+            f"{min(clash)}; if it is an intent to learn, rename it and extract again."
+        )
+    return ood, held_out
+
+
+def _draw_known(sizes: dict[str, int], settings: Settings) -> tuple[str, ...]:
+    if settings.known_ratio is None or not sizes:
+        return tuple(sizes)
+    counts = np.array(list(sizes.values()))
+    probabilities = counts / counts.sum() if settings.known_by_size else None
+    number = round(len(sizes) * settings.known_ratio)
+    drawn = np.random.default_rng(settings.seed).choice(len(sizes), number, False, probabilities)
+    return tuple(name for i, name in enumerate(sizes) if i in drawn)

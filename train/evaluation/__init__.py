@@ -1,0 +1,1 @@
+"""Testing a model, and showing how it did."""

@@ -1,0 +1,77 @@
+"""The short tables that `mintood-train` ends with."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from mintood.runtime.terminal import printable
+from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.summaries import VariantSummary, measured
+
+SHOWN = {
+    "accuracy": "Accuracy on known clips",
+    "f1": "Macro-F1 on known clips",
+    "auroc": "AUROC, known against unknown",
+    "fpr95": "FPR95 (lower is better)",
+    "known_accepted": "Known clips accepted",
+    "unknown_rejected": "Unknown clips rejected",
+    "open_accuracy": "Accuracy after rejection",
+    "open_f1": "Macro-F1 after rejection",
+}
+COMPARED = {"accuracy": "Accuracy", "f1": "Macro-F1", "auroc": "AUROC", "fpr95": "FPR95"}
+COMPARED |= {"open_f1": "Open F1", "unknown_f1": "Unknown F1"}
+COVERAGE = (
+    "The threshold rests on {dev_clips:,} dev clips: expect it to accept between {low:.0f}% and "
+    "{high:.0f}% of known clips (a 90% interval)."
+)
+
+
+def show_result(folder: Path, metrics: dict[str, Any]) -> None:
+    console = _console()
+    test, clips = metrics["test"], metrics["clips"]
+    table = Table(
+        f"Test: {clips['test']:,} clips, {clips['test_ood']:,} of them unknown",
+        box=None,
+        pad_edge=False,
+    )
+    table.add_column("%", justify="right")
+    for metric, title in SHOWN.items():
+        if metric in test:
+            table.add_row(title, f"{test[metric]:.1f}")
+    if len(metrics["weights"]) > 1:
+        for modality, weight in metrics["weights"].items():
+            table.add_row(f"Weight of {modality}", f"{100 * weight:.1f}")
+    console.print(table if test else "There are too few clips to set any aside for a test.")
+    if test and not clips["test_ood"]:
+        console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
+    if count := clips.get("test_unreadable"):
+        console.print(f"{count:,} test clips have nothing that the model reads, and are unknown.")
+    for line in describe_copies(metrics):
+        console.print(printable(line))
+    if interval := metrics.get("promise"):
+        console.print(COVERAGE.format_map(interval))
+    console.print(printable(f"Model: {folder}"))
+
+
+def show_comparison(
+    folder: Path, rows: list[VariantSummary], unfinished: int, notices: list[str]
+) -> None:
+    console = _console()
+    metrics = measured(COMPARED, rows)
+    table = Table("Method", box=None, pad_edge=False)
+    for title in ("Runs", *metrics.values()):
+        table.add_column(title, justify="right")
+    for row in rows:
+        table.add_row(printable(row.name), str(len(row.tests)), *map(row.cell, metrics))
+    console.print(table)
+    for line in notices:
+        console.print(printable(line))
+    if unfinished:
+        console.print(f"{unfinished} runs are left to the other parts.")
+    console.print(printable(f"Summary: {folder / 'summary.csv'}"))
+
+
+def _console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, width=120)

@@ -1,0 +1,123 @@
+"""Testing a trained model."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mintood.runtime.spreadsheet import to_csv
+from mintood.train.data.dataset import Dataset, presence
+from mintood.train.evaluation.copies import find_copies
+from mintood.train.evaluation.metrics import (
+    after_rejection,
+    calibration_error,
+    classification,
+    detection,
+)
+from mintood.train.evaluation.report.run_page import TestResults, run_report
+from mintood.train.model import Model
+from mintood.train.openset.decisions import Decisions, decide, rankings
+from mintood.train.openset.rule import OOD
+from mintood.train.openset.thresholds.quantile import coverage_interval
+from mintood.train.predictions import mean_weights, tabulate
+
+QUICK_RULES: dict[str, dict[str, Any]] = {
+    "quantile": {"threshold": "quantile"},
+    "nt": {"threshold": "nt", "ties": "smallest"},
+    "nt-largest": {"threshold": "nt", "ties": "largest"},
+    "pareto": {"threshold": "pareto"},
+    "adb": {"threshold": "adb"},
+}
+"""Every run is tested under these. NSGA-II takes seconds, and is left to the runs that use it."""
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, Any]
+    splits: str
+    predictions: str
+    """These two are CSV."""
+    report: str
+
+
+def evaluate(model: Model, dataset: Dataset, config: dict[str, Any]) -> Evaluation:
+    """`config` is the model's `config.json`, with the records of its `epochs`."""
+    settings = model.settings
+    dataset = replace(dataset, modalities=model.shape.modalities)
+    splits = {"train": dataset.train, "dev": dataset.dev, "test": dataset.test}
+    truth = dataset.targets[dataset.test]
+    present = presence(dataset.data, dataset.modalities, settings)[dataset.test]
+    metrics: dict[str, Any] = {"test": {}, "scorers": {}, "thresholds": {}, "weights": {}}
+    results = None
+    if len(truth):
+        model.warn_if_dev_is_small(present, settings)
+        results, metrics = _test(model, dataset, present)
+    calibration = model.calibrations[dataset.modalities]
+    if settings.threshold == "quantile":
+        interval = coverage_interval(
+            calibration.dev_clips, settings.accept, calibration.extrapolates
+        )
+        metrics["promise"] = interval._asdict()
+    components = ["network", *sorted(model.probes)]
+    metrics |= {
+        "blend": dict(zip(components, calibration.stacking.shares.tolist(), strict=True)),
+        "clips": {name: len(rows) for name, rows in splits.items()}
+        | {"test_ood": int((truth == OOD).sum()), "test_unreadable": int((~present.any(1)).sum())},
+        "best_epoch": max(
+            e["epoch"] for e in config["epochs"] if e["improved"] and not e["member"]
+        ),
+        "copies": find_copies(dataset, truth == (results.decisions.intents if results else truth)),
+        "epochs": config["epochs"],
+        "run": config["run"],
+        "hardware": str(model.hardware),
+    }
+    ids = dataset.data.column("id")
+    return Evaluation(
+        metrics,
+        to_csv(["id", "split"], ((ids[row], name) for name in splits for row in splits[name])),
+        tabulate(results.predictions if results else [], model.all_modalities),
+        run_report(config, metrics, results, model),
+    )
+
+
+def _test(
+    model: Model, dataset: Dataset, present: np.ndarray
+) -> tuple[TestResults, dict[str, Any]]:
+    """The results under the run's own rule, and the metrics under every scorer and rule."""
+    settings = model.settings
+    rules = {name: replace(settings, **changes) for name, changes in QUICK_RULES.items()}
+    rules |= {"nsga2": settings} if settings.threshold == "nsga2" else {}
+    as_percentiles = (
+        settings.scores_by_case and len([*filter(None, model.by_modalities(present))]) > 1
+    )
+    features, own, scores, others, predictions = [], [], [], [], []
+    for chunk in model.forward(dataset.data, dataset.test):
+        features.append(chunk.inferred.features)
+        own.append(decide(chunk.groups, settings))
+        scores.append(rankings(chunk.groups, as_percentiles))
+        others.append({name: decide(chunk.groups, rule).classes for name, rule in rules.items()})
+        predictions += model.predictions(dataset.data, chunk, own[-1])
+    decisions = Decisions(*map(np.concatenate, zip(*own, strict=True)))
+    by_scorer = _joined(scores)
+    ranking = by_scorer[settings.scorer] if settings.threshold == "quantile" else decisions.scores
+
+    truth = dataset.targets[dataset.test]
+    known = truth != OOD
+    test, scorers = {}, {}
+    if known.any():
+        test = classification(truth[known], decisions.intents[known])
+        test["ece"] = calibration_error(
+            (truth == decisions.intents)[known], decisions.confidences[known]
+        )
+    if known.any() and not known.all():
+        scorers = {name: detection(known, values) for name, values in by_scorer.items()}
+        test |= detection(known, ranking)
+    return TestResults(truth, np.concatenate(features), decisions, ranking, predictions), {
+        "test": test | after_rejection(truth, decisions.classes),
+        "scorers": scorers,
+        "thresholds": {name: after_rejection(truth, c) for name, c in _joined(others).items()},
+        "weights": mean_weights(predictions),
+    }
+
+
+def _joined(chunks: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

@@ -1,0 +1,164 @@
+"""What the report of a run shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import precision_recall_fscore_support
+
+from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.report import figures, render
+from mintood.train.model import Model
+from mintood.train.openset.decisions import Decisions
+from mintood.train.openset.rule import OOD, UNKNOWN
+from mintood.train.openset.thresholds.objectives import GRID
+from mintood.train.predictions import Prediction, mean_weights
+from mintood.train.settings import Settings
+
+MISTAKES_SHOWN = 10
+MAX_FRONTS = 200
+MAX_CLASSES_IN_THE_MATRIX = 80
+MIN_CLIPS_TO_MAP = 5
+
+
+class TestResults(NamedTuple):
+    """An entry for each test clip."""
+
+    truth: np.ndarray
+    features: np.ndarray
+    decisions: Decisions
+    ranking: np.ndarray
+    """The score that decides, on one scale for all clips."""
+    predictions: list[Prediction]
+
+
+def run_report(
+    config: dict[str, Any], metrics: dict[str, Any], results: TestResults | None, model: Model
+) -> str:
+    epochs = [epoch for epoch in metrics["epochs"] if not epoch["member"]]
+    best = metrics["best_epoch"]
+
+    def curve(name: str) -> list[float]:
+        return [epoch[name] for epoch in epochs]
+
+    plots = {
+        "loss": figures.by_epoch({"training loss": curve("loss")}, "loss", best),
+        "dev": figures.by_epoch(
+            {"accuracy": curve("dev_accuracy"), "macro-F1": curve("dev_f1")}, "dev, %", best
+        ),
+    }
+    page: dict[str, Any] = {"classes": [], "confusion": None, "mistakes": {}}
+    if results:
+        labels = config["labels"]
+        plots |= _test_plots(results, labels, model.settings, metrics["thresholds"])
+        page = {
+            "classes": _by_class(results, labels),
+            "confusion": _confusion(results, labels),
+            "mistakes": _mistakes(results),
+        }
+    page["fronts"] = _fronts(model)
+    page["copies"] = describe_copies(metrics)
+    return render("run", config=config, metrics=metrics, plots=plots, **page)
+
+
+def _test_plots(
+    results: TestResults, labels: Sequence[str], rule: Settings, rules: Mapping[str, Any]
+) -> dict[str, str]:
+    scorer = rule.scorer if rule.threshold == "quantile" else rule.threshold
+    truth, decisions = results.truth, results.decisions
+    known, scores, thresholds = truth != OOD, decisions.scores, np.unique(decisions.thresholds)
+    if len(thresholds) == 1:
+        plots = {"scores": figures.distributions(scores, known, thresholds[0], f"{scorer} score")}
+    else:
+        title = f"{scorer} score minus the clip's own threshold"
+        plots = {"scores": figures.distributions(scores - decisions.thresholds, known, 0, title)}
+    if known.any() and not known.all():
+        scores = results.ranking
+        plots["roc"] = figures.roc(known, scores, decisions.classes != OOD)
+        plots["precision"] = figures.precision_recall(known, scores)
+    plots["coverage"] = figures.coverage(results.ranking, decisions.intents != truth, rules)
+    if len(truth) >= MIN_CLIPS_TO_MAP:
+        plots["map"] = figures.feature_map(results.features, truth, labels)
+    return plots
+
+
+def _fronts(model: Model) -> list[dict[str, Any]]:
+    """Each class's objectives over all thresholds, its front, and the threshold chosen on it."""
+    calibration, rule = model.calibrations[model.shape.modalities], model.settings
+    names = dict.fromkeys(["nt", "pareto", *[rule.threshold] * (rule.threshold != "quantile")])
+    fitted = {name: calibration.class_thresholds(replace(rule, threshold=name)) for name in names}
+    chosen = fitted[rule.threshold if rule.threshold in ("nt", "nsga2") else "pareto"]
+    outcomes, fronts = calibration.outcomes[rule.threshold_split], []
+    for number, fitted_on in enumerate(outcomes.fitted_on(len(model.shape.labels))[:MAX_FRONTS]):
+        own = outcomes.of_class(fitted_on)
+        front = own.front(rule.threshold_cap)
+        lines = GRID[rule.threshold_cap >= GRID], front[:: len(front) // 40 + 1], chosen[[number]]
+        curve, dots, (ring,) = (np.round(100 * own.objectives(line), 1) for line in lines)
+        fronts.append(
+            {
+                "name": model.shape.labels[number],
+                "shared": fitted_on is None,
+                "curve": dict.fromkeys(map(tuple, curve.tolist())),
+                "dots": dots.tolist(),
+                "ring": ring.tolist(),
+                "thresholds": {name: values[number] for name, values in fitted.items()},
+            }
+        )
+    return fronts
+
+
+def _by_class(results: TestResults, labels: Sequence[str]) -> list[dict[str, Any]]:
+    truth, decisions = results.truth, results.decisions
+    known, accepted = truth != OOD, decisions.classes != OOD
+    measures = {}
+    if known.any():
+        found = precision_recall_fscore_support(
+            truth[known],
+            decisions.intents[known],
+            labels=range(len(labels)),
+            average=None,
+            zero_division=0,
+        )
+        measures = dict(zip(("precision", "recall", "f1"), found[:3], strict=True))
+    return [
+        {
+            "name": UNKNOWN if number == OOD else labels[number],
+            "clips": int(rows.sum()),
+            "accepted": accepted[rows].mean(),
+            "measures": [] if number == OOD else [values[number] for values in measures.values()],
+            "weights": mean_weights([*compress(results.predictions, rows)]).values(),
+        }
+        for number in [*range(len(labels)), OOD]
+        if (rows := truth == number).any()
+    ]
+
+
+def _confusion(results: TestResults, labels: Sequence[str]) -> dict[str, Any]:
+    size = len(labels) + 1  # unknown is the last
+    truth, decided = results.truth % size, results.decisions.classes % size
+    errors = np.bincount(np.append(truth, decided)[np.tile(truth != decided, 2)], minlength=size)
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CLASSES_IN_THE_MATRIX])
+    counts = [np.bincount(decided[truth == number], minlength=size) for number in shown]
+    return {
+        "names": [[*labels, UNKNOWN][i] for i in shown],
+        "rows": [[*zip(row[shown], row[shown] / max(row.sum(), 1), strict=True)] for row in counts],
+        "whole": len(shown) == size,
+    }
+
+
+def _mistakes(results: TestResults) -> dict[str, list[Any]]:
+    wrong = [p for p in results.predictions if p.decision != p.label]
+    by_margin = sorted(wrong, key=lambda p: p.threshold - p.score)
+    by_confidence = sorted(wrong, key=lambda p: -p.confidence)
+    kinds = {
+        "Wrong intent, most confident first": [
+            p for p in by_confidence if UNKNOWN not in (p.label, p.decision)
+        ],
+        "Unknown clips accepted, most familiar first": [p for p in by_margin if p.label == UNKNOWN],
+        "Known clips rejected, least familiar first": [
+            p for p in by_margin[::-1] if p.decision == UNKNOWN
+        ],
+    }
+    return {title: found[:MISTAKES_SHOWN] for title, found in kinds.items() if found}

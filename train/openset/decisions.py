@@ -1,0 +1,110 @@
+"""From outputs to an intent or "unknown": `score` once, then `decide` under any number of rules."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from mintood.train.openset.calibration import Calibration
+from mintood.train.openset.gaussians import squared_distances
+from mintood.train.openset.probes import ProbeScores
+from mintood.train.openset.rule import OOD, DecisionRule
+from mintood.train.openset.scorers import SCORERS, Outputs, Scores
+from mintood.train.openset.thresholds.quantile import percentile_rank
+
+
+class Scored(NamedTuple):
+    """Those of some clips that have one set of modalities."""
+
+    rows: np.ndarray
+    """Their positions among all the clips."""
+    calibration: Calibration
+    outputs: Outputs
+    scores: Scores
+    probabilities: np.ndarray
+    is_empty: bool = False
+    """Whether they have no modality, and so are unknown."""
+
+
+class Decisions(NamedTuple):
+    """Arrays with an entry for each clip."""
+
+    intents: np.ndarray
+    confidences: np.ndarray
+    scores: np.ndarray
+    thresholds: np.ndarray
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The intent, or OOD below the threshold."""
+        return np.where(self.scores >= self.thresholds, self.intents, OOD)
+
+
+def score(
+    rows: np.ndarray, calibration: Calibration, outputs: Outputs, probes: Mapping[str, ProbeScores]
+) -> Scored:
+    """`outputs` and `probes` are those of the clips at `rows`."""
+    probabilities = calibration.stacking.probabilities(outputs.logits, probes)
+    return Scored(rows, calibration, outputs, calibration.score(outputs, probes), probabilities)
+
+
+def score_empty(rows: np.ndarray, calibration: Calibration, outputs: Outputs) -> Scored:
+    """For clips with no modality: far below every dev score, with no confidence in any intent."""
+    names = [name for name in ("blend", *SCORERS) if name in calibration.dev_scores]
+    scores = {name: np.full(len(rows), _far_below(calibration.dev_scores[name])) for name in names}
+    uniform = np.full(outputs.logits.shape, 1 / outputs.logits.shape[1])
+    return Scored(rows, calibration, outputs, scores, uniform, is_empty=True)
+
+
+def decide(groups: Sequence[Scored], rule: DecisionRule) -> Decisions:
+    """For all the clips, which `groups` divide among them."""
+    count = sum(len(group.rows) for group in groups)
+    intents = np.empty(count, int)
+    confidences, scores, thresholds = np.empty((3, count))
+    for group in groups:
+        rows = group.rows
+        decider = _by_quantile if rule.threshold == "quantile" else _by_class
+        intents[rows], scores[rows], thresholds[rows] = decider(group, rule)
+        confidences[rows] = group.probabilities[np.arange(len(rows)), intents[rows]]
+    return Decisions(intents, confidences, scores, thresholds)
+
+
+def rankings(groups: Sequence[Scored], as_percentiles: bool) -> Scores:
+    """Every score for all the clips. Percentiles put groups that were fitted apart on one scale."""
+    count = sum(len(group.rows) for group in groups)
+    joined = {name: np.empty(count) for name in groups[0].scores}
+    for group in groups:
+        for name, values in group.scores.items():
+            if as_percentiles:
+                values = percentile_rank(group.calibration.dev_scores[name], values)
+            joined[name][group.rows] = -1 if as_percentiles and group.is_empty else values
+    return joined
+
+
+def _by_quantile(group: Scored, rule: DecisionRule) -> tuple[Any, Any, Any]:
+    """Each clip's intent, its score for that intent, and that intent's threshold."""
+    threshold = group.calibration.threshold(rule)
+    if group.is_empty:  # a score that only `--accept 1` passes
+        dev = group.calibration.dev_scores[rule.scorer]
+        return 0, _far_below(np.append(dev, [threshold] * math.isfinite(threshold))), threshold
+    return group.probabilities.argmax(1), group.scores[rule.scorer], threshold
+
+
+def _by_class(group: Scored, rule: DecisionRule) -> tuple[Any, Any, Any]:
+    thresholds = group.calibration.class_thresholds(rule)
+    if group.is_empty:
+        return 0, _far_below(thresholds), thresholds[0]
+    if rule.threshold == "adb":
+        means = np.asarray(group.calibration.class_means)
+        scores = -np.sqrt(squared_distances(group.outputs.features, means).clip(0))
+        intents = scores.argmax(1)
+    else:
+        scores = softmax(group.outputs.logits.astype(float), 1)
+        intents = (scores + (scores >= thresholds)).argmax(1)  # a class that passes comes first
+    return intents, scores[np.arange(len(scores)), intents], thresholds[intents]
+
+
+def _far_below(values: np.ndarray) -> float:
+    return float(values.min() - np.ptp(values) - 1)

@@ -1,0 +1,51 @@
+"""Frozen classifiers, on stored features that are averaged over time.
+
+Fine-tuning forgets what the known classes do not need, and few clips cannot fine-tune much. A
+linear probe has neither fault.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mintood.train.openset.gaussians import l2_normalize, squared_distances, whiten
+
+
+class ProbeScores(NamedTuple):
+    """Each is (clips, classes), higher where nearer. A clip that lacks the feature has NaN."""
+
+    mahalanobis: np.ndarray
+    relative: np.ndarray
+    """The same, less that to one Gaussian over all classes (Ren et al., 2021). It is better at
+    unknowns that are close to known classes, and worse at far ones.
+    """
+
+    def take(self, rows: np.ndarray) -> "ProbeScores":
+        return ProbeScores(self.mahalanobis[rows], self.relative[rows])
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Linear discriminant analysis on unit vectors. It takes (clips, width), NaN where missing."""
+
+    whitening: np.ndarray
+    centres: np.ndarray
+
+    @classmethod
+    def fit(cls, pooled: np.ndarray, targets: np.ndarray) -> Self:
+        present = ~np.isnan(pooled[:, 0])
+        return cls(*whiten(l2_normalize(pooled[present]), targets[present], None))
+
+    def score(self, pooled: np.ndarray) -> ProbeScores:
+        points = l2_normalize(pooled) @ self.whitening
+        projected, centres = points @ self._discriminants, self.centres @ self._discriminants
+        overall = ((projected - centres.mean(0)) ** 2 / (1 + centres.var(0))).sum(1, keepdims=True)
+        relative = overall - squared_distances(projected, centres)
+        return ProbeScores(-squared_distances(points, self.centres), relative)
+
+    @cached_property
+    def _discriminants(self) -> np.ndarray:
+        """The directions that separate the classes. In all others, the two Gaussians agree."""
+        return np.linalg.svd(self.centres - self.centres.mean(0), full_matrices=False)[2].T

@@ -1,0 +1,1 @@
+"""The thresholds: one quantile for all classes, or one threshold for each class."""

@@ -1,1 +1,0 @@
-"""`report.html`: one offline page for a run, and one for a comparison."""

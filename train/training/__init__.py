@@ -1,0 +1,1 @@
+"""Running the networks: the training loop, inference, and calibration on their outputs."""
