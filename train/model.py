@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import Hardware
@@ -18,9 +19,10 @@ from mintood.store.features import modality_of, ordered_modalities
 from mintood.train.data.dataset import presence
 from mintood.train.method import Method, ModalitySet, Shape
 from mintood.train.openset.calibration import Calibration
-from mintood.train.openset.decisions import Decisions, Scored, score, score_empty
+from mintood.train.openset.decisions import Decisions, Scored, score_empty
 from mintood.train.openset.probes import Probe
 from mintood.train.openset.rule import OOD, UNKNOWN, DecisionRule
+from mintood.train.openset.scorers import Outputs
 from mintood.train.openset.thresholds.quantile import has_too_few
 from mintood.train.predictions import Prediction
 from mintood.train.settings import Settings
@@ -32,6 +34,9 @@ log = logging.getLogger(__name__)
 CLIPS_PER_CHUNK = 8192
 LOGITS_PER_CHUNK = 2_000_000
 """With many classes, fewer clips are scored at a time."""
+MIN_CLIPS_FOR_THREADS = 64
+
+_blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
 class Chunk(NamedTuple):
@@ -64,8 +69,10 @@ class Model:
         """With the uninformative ones: predictions give a weight for each."""
         return ordered_modalities([*self.shape.modalities, *self.shape.uninformative])
 
-    def forward(self, data: FeatureSet, rows: np.ndarray) -> Iterator[Chunk]:
-        """Score `rows` in chunks, so that memory grows with neither the clips nor the classes."""
+    def forward(
+        self, data: FeatureSet, rows: np.ndarray, only: str | None = None
+    ) -> Iterator[Chunk]:
+        """Score `rows` by every scorer or by `only` one, in chunks so that memory is bounded."""
         present = presence(data, self.shape.modalities, self.settings)
         loader = loader_for(self.networks[0], data, self.hardware)
         size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
@@ -75,16 +82,29 @@ class Model:
             if not np.isfinite(inferred.logits).all():
                 raise MintoodError("The model's output is not finite. Try --precision fp32.")
             inferred.weights[~present[chunk].any(1)] *= 0
-            groups = []
-            for subset, positions in self.by_modalities(present[chunk]).items():
-                calibration = self.calibrations[subset or self.shape.modalities]
-                outputs = inferred.outputs.take(positions)
-                if subset:
-                    probes = score_probes(self.probes, data, chunk[positions], subset)
-                    groups.append(score(positions, calibration, outputs, probes))
-                else:
-                    groups.append(score_empty(positions, calibration, outputs))
+            # BLAS threads spin for a while after their work, on cores that the next clip needs.
+            with _blas().limit(limits=1 if len(chunk) < MIN_CLIPS_FOR_THREADS else None):
+                groups = [*self._score(data, chunk, inferred.outputs, present[chunk], only)]
             yield Chunk(chunk, inferred, groups)
+
+    def _score(
+        self,
+        data: FeatureSet,
+        rows: np.ndarray,
+        all_outputs: Outputs,
+        present: np.ndarray,
+        only: str | None,
+    ) -> Iterator[Scored]:
+        for subset, positions in self.by_modalities(present).items():
+            calibration = self.calibrations[subset or self.shape.modalities]
+            outputs = all_outputs.take(positions)
+            if subset:
+                probes = score_probes(self.probes, data, rows[positions], subset)
+                scores = calibration.score(outputs, probes, only)
+                probabilities = calibration.stacking.probabilities(outputs.logits, probes)
+                yield Scored(positions, calibration, outputs, scores, probabilities)
+            else:
+                yield score_empty(positions, calibration, outputs)
 
     def by_modalities(self, present: np.ndarray) -> dict[ModalitySet, np.ndarray]:
         """The positions of the clips that have each set of modalities, given their `presence`."""

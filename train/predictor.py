@@ -161,7 +161,7 @@ class Predictor:
                 for n in data.recipe.stored
                 if FEATURES[n].reader == "probe" and data.steps(n).any()
             ]
-            for chunk in self.model.forward(data, self._predictable_rows(data, rule)):
+            for chunk in self.model.forward(data, self._predictable_rows(data, rule), rule.scorer):
                 decisions = decide(chunk.groups, rule)
                 predictions += self.model.predictions(data, chunk, decisions)
                 if group and (is_ood := decisions.classes == OOD).any():

@@ -19,7 +19,7 @@ from mintood.train.openset.scorers import (
     score_outputs,
     statistics_types,
 )
-from mintood.train.openset.stacking import Stacking, probe_scores
+from mintood.train.openset.stacking import NETWORK_SCORES, Stacking, probe_scores
 from mintood.train.openset.thresholds.per_class import Outcomes
 from mintood.train.openset.thresholds.quantile import quantile_threshold
 
@@ -67,10 +67,13 @@ class Calibration:
     def dev_clips(self) -> int:
         return len(self.dev_scores["msp"])
 
-    def score(self, outputs: Outputs, probes: Mapping[str, ProbeScores]) -> Scores:
-        """Every score that `--scorer` can name."""
-        scores = score_outputs(outputs, self.statistics, self.dev_scores)
-        if "blend" not in self.dev_scores:
+    def score(
+        self, outputs: Outputs, probes: Mapping[str, ProbeScores], only: str | None
+    ) -> Scores:
+        """Every score that `--scorer` can name, or `only` one and those that it is made from."""
+        names = NETWORK_SCORES if only == "blend" else [only] if only else self.dev_scores
+        scores = score_outputs(outputs, self.statistics, self.dev_scores.keys() & names)
+        if "blend" not in self.dev_scores or only not in ("blend", None):
             return scores
         blend = self.stacking.blend(scores | probe_scores(probes), self.dev_scores, probes)
         return {"blend": blend} | scores

@@ -1,7 +1,7 @@
-"""From outputs to an intent or "unknown": `score` once, then `decide` under any number of rules."""
+"""From scores to an intent or "unknown". Clips are scored once, for any number of rules."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ from scipy.special import softmax
 
 from mintood.train.openset.calibration import Calibration
 from mintood.train.openset.gaussians import squared_distances
-from mintood.train.openset.probes import ProbeScores
 from mintood.train.openset.rule import OOD, DecisionRule
 from mintood.train.openset.scorers import SCORERS, Outputs, Scores
 from mintood.train.openset.thresholds.quantile import percentile_rank
@@ -40,14 +39,6 @@ class Decisions(NamedTuple):
     def classes(self) -> np.ndarray:
         """The intent, or OOD below the threshold."""
         return np.where(self.scores >= self.thresholds, self.intents, OOD)
-
-
-def score(
-    rows: np.ndarray, calibration: Calibration, outputs: Outputs, probes: Mapping[str, ProbeScores]
-) -> Scored:
-    """`outputs` and `probes` are those of the clips at `rows`."""
-    probabilities = calibration.stacking.probabilities(outputs.logits, probes)
-    return Scored(rows, calibration, outputs, calibration.score(outputs, probes), probabilities)
 
 
 def score_empty(rows: np.ndarray, calibration: Calibration, outputs: Outputs) -> Scored:
