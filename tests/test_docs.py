@@ -61,7 +61,7 @@ def test_the_readme_shows_commands_that_were_run(session):
 def test_the_python_examples(session, monkeypatch, capsys):
     monkeypatch.chdir(session[0])
     for page in ("docs/commands.md", "docs/store.md"):
-        exec(blocks(page, "python")[0], {})
+        exec("".join(blocks(page, "python")), {})
     assert "thanks.mp4 thank" in capsys.readouterr().out
 
 
