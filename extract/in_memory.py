@@ -4,6 +4,7 @@ import io
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
@@ -20,7 +21,10 @@ from mintood.extract.pipeline.task import (
 )
 from mintood.extract.plan import make_plan
 from mintood.extract.recipes import choose_recipe, pin_models
+from mintood.extract.sources.captions import Captions
+from mintood.extract.sources.folders import list_file
 from mintood.extract.sources.rows import Row
+from mintood.extract.sources.walk import MEDIA_SUFFIXES
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store.memory import ArrayCache, InMemoryFeatures
 
@@ -32,7 +36,7 @@ CLIPS_PER_CHUNK = 1024
 def extract_in_memory(
     clips: Any, audio: Any, frames: Any, options: Options, encoders: Encoders
 ) -> Iterator[InMemoryFeatures]:
-    """The features of `Predictor.predict`'s input, a chunk at a time so that memory is bounded."""
+    """Read `Predictor.predict`'s input. It is encoded as the result is iterated, in chunks."""
     if audio is not None or frames is not None:
         if clips is not None:
             raise UsageError("Give either clips or arrays (audio=, frames=), not both.")
@@ -44,25 +48,29 @@ def extract_in_memory(
         for note in plan.notes:
             log.info("%s", note)
     else:
-        is_list = isinstance(clips, list | tuple)
-        rows, in_memory = _list_clips(clips if is_list else [clips], options)
+        is_list = isinstance(clips, list | tuple | Iterator) and not hasattr(clips, "read")
+        rows, in_memory = _list_clips([*clips] if is_list else [clips], options)
         options = replace(options, max_failed=0)  # else answers would not line up with the clips
     recipe = choose_recipe(options, None)
     recipe = pin_models(recipe, needed_features(recipe, rows), options)
+    return _encoded(ExtractionTask(rows, recipe, options, in_memory), encoders)
 
+
+def _encoded(task: ExtractionTask, encoders: Encoders) -> Iterator[InMemoryFeatures]:
+    rows = task.rows
     failures, total = [], 0
     for start in range(0, len(rows), CLIPS_PER_CHUNK):
         chunk = rows[start : start + CLIPS_PER_CHUNK]
         if len(rows) > CLIPS_PER_CHUNK:
             log.info("Clips %d to %d of %d", start + 1, start + len(chunk), len(rows))
-        cache = ArrayCache()
-        result = ExtractionTask(chunk, recipe, options, in_memory).run(cache, encoders)
+        arrays = ArrayCache()
+        result = replace(task, rows=chunk).run(arrays, encoders)
         result.log_failures()
         failures += result.failures
         total += result.total
         if result.records:
-            yield InMemoryFeatures(recipe, [record for _, record in result.records], cache)
-    if failures and too_many_failed(failures, total, options):
+            yield InMemoryFeatures(task.recipe, [record for _, record in result.records], arrays)
+    if failures and too_many_failed(failures, total, task.options):
         raise MintoodError(describe_failures(failures, total))
 
 
@@ -71,7 +79,7 @@ def _tracks(audio: Any, frames: Any) -> list[Tracks]:
     from mintood.extract.media.arrays import to_raw_frames, to_wav
 
     def converted(given: Any, convert: Any) -> list[Any]:
-        are_several = isinstance(given, list) and all(isinstance(item, tuple) for item in given)
+        are_several = isinstance(given, list | tuple) and all(type(x) is tuple for x in given)
         return [] if given is None else [*map(convert, given if are_several else [given])]
 
     pictures, sounds = converted(frames, to_raw_frames), converted(audio, to_wav)
@@ -85,24 +93,27 @@ def _list_clips(clips: Sequence[Any], options: Options) -> tuple[list[Row], dict
     texts = [options.text] if isinstance(options.text, str) else options.text
     if texts is not None and len(texts) != len(clips):
         raise UsageError(f"There are {len(clips)} clips, and text has {len(texts)} transcripts.")
+    captions_in = cache(lambda folder: Captions.beside([f"{folder}/"]))
     rows = []
     in_memory: dict[str, Media] = {}
     for number, clip in enumerate(clips, 1):
         text = None if texts is None else texts[number - 1]
         if isinstance(clip, str | PathLike):
-            listed = make_plan(
-                Path(clip), None, replace(options, text=None if text is None else [text])
-            )
-            rows += listed.rows
+            path = Path(clip).absolute()
+            if path.suffix.lower() in MEDIA_SUFFIXES and path.is_file() and not options.segment:
+                (row,) = list_file(path, captions_in(path.parent)).rows
+                rows.append(row if text is None else replace(row, transcript=text))
+            else:
+                rows += make_plan(path, None, replace(options, text=text)).rows
             continue
         if options.segment == "subtitles":
             raise UsageError("A clip in memory has no subtitles beside it: use segment='pauses'.")
-        file = path = f"clip {number}"
-        in_memory[path] = clip if isinstance(clip, Tracks) else _read(clip)
+        file = key = f"clip {number}"
+        in_memory[key] = clip if isinstance(clip, Tracks) else _read(clip)
         if isinstance(clip, Tracks):  # so that no network is loaded for a track that it lacks
             file += "" if clip.frames else ".wav"
             text = text if clip.wav else text or ""
-        rows.append(Row(str(number), file, path, transcript=text))
+        rows.append(Row(str(number), file, key, transcript=text))
     return rows, in_memory
 
 

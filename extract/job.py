@@ -112,7 +112,7 @@ def _run(task: ExtractionTask, out: Path, encoders: Encoders | None) -> TaskResu
 def _merged(
     plan: Plan, result: TaskResult, out: Path, shards: Shards, options: Options, base: Stamp | None
 ) -> tuple[Index, Stamp | None]:
-    """The next index, and the `base` to publish it over. Another job may have moved that on."""
+    """The next index, and the `base` to publish it over. Another job may have published since."""
     many_failed = too_many_failed(result.failures, result.total, options)
     while True:
         current = read_stamp(out)

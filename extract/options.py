@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mintood.runtime.errors import UsageError
+from mintood.runtime.options import SEGMENT
 from mintood.store.features import FEATURES, PRESETS, flags_of, modality_of, ordered_modalities
 from mintood.store.model_config import require_config
 from mintood.store.recipe import Recipe
@@ -48,7 +49,8 @@ class Options:
     precision: str = "auto"
 
     def __init__(self, **given: Any) -> None:
-        changes = {name: _take_flags(name, given) for name in FEATURES}
+        earlier = given.pop("changes", {})  # as `dataclasses.replace` passes them
+        changes = {name: {**earlier.get(name, {}), **_take_flags(name, given)} for name in FEATURES}
         if unknown := given.keys() - {field.name for field in fields(self)}:
             raise UsageError(f"There is no option {min(unknown)!r}.")
         if given.get("modalities") is not None:
@@ -60,6 +62,8 @@ class Options:
         for name in ("max_seconds", "max_pixels", "stall_seconds"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise UsageError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
+        if self.segment not in (None, *SEGMENT.choices):
+            raise UsageError(f"--segment is one of {', '.join(SEGMENT.choices)}.")
         if self.part and self.ray:
             raise UsageError("--ray makes its own parts: leave --part out.")
         if self.like and self.preset:
@@ -79,7 +83,7 @@ def _take_flags(name: str, given: dict[str, Any]) -> dict[str, Any]:
     """Remove a feature's flags from `given`, and return their values by option."""
     values = {}
     for option, flag in flags_of(name).items():
-        if (value := given.pop(flag.keyword, None)) is not None:
+        if (value := given.pop(flag.keyword, None)) not in (None, ""):
             try:
                 values[option] = flag.parse(value)
             except (TypeError, ValueError) as error:

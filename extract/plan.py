@@ -54,7 +54,7 @@ def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
     reader = SourceReader(source, out or Path.cwd(), recipe, options, need_media)
     listing, read_as = reader.read(old)
     rows, notes = listing.rows, list(listing.notes)
-    if texts:
+    if any(text is not None for text in texts):
         if len(rows) != 1 or len(texts) != 1:
             raise UsageError(f"--text is one clip's transcript, and {source} has {len(rows):,}.")
         rows = [replace(rows[0], transcript=texts[0])]

@@ -29,7 +29,7 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
     """
     recipe = existing or Recipe.preset("default")
     if given := options.given_recipe:  # the store keeps the probes' features that it has
-        kept = {name: recipe[name] for name in recipe.features if FEATURES[name].reader == "probe"}
+        kept = {name: recipe[name] for name in recipe.features if FEATURES[name].role == "probe"}
         recipe = replace(given, features={**(kept if existing else {}), **given.features})
     elif isinstance(options.preset, str):
         recipe = _with_preset(recipe, options.preset, is_new=not existing)
@@ -64,7 +64,7 @@ def _with_preset(recipe: Recipe, preset: str, is_new: bool) -> Recipe:
             continue  # it only adds: a store's other features may have taken days
         if had and FORMER_DEFAULTS.get(had["model"].name) == config["model"].name:
             config = {**config, "model": had["model"]}
-        if feature.reader != "transcript":
+        if feature.role != "transcriber":
             recipe = recipe.changed(name, **config)
         elif had:  # the store keeps its language, or its choice never to transcribe
             recipe = recipe.changed(name, model=config["model"])

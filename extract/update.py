@@ -256,7 +256,7 @@ def _lost_its_words(row: Row, clip: Record) -> bool:
 
 
 def _unlisted(unowned: dict[str, Record], records: Sequence[Record]) -> dict[str, Record]:
-    """Those that `records` hold neither under their id nor, renamed, under another."""
+    """The clips that `records` hold neither under their id nor, renamed, under another."""
     if not unowned:
         return {}
     ids = {record.id for record in records}

@@ -8,9 +8,9 @@ from typing import Any
 from mintood.runtime.errors import MintoodError
 
 MAX_FILE_BYTES = 250_000_000
-"""Of a table, as it is on disk and, for a workbook, unpacked."""
+"""The size of a table, as it is on disk and, for a workbook, unpacked."""
 MAX_DOCUMENT_BYTES = 20_000_000
-"""Of a transcript, subtitles or a config file."""
+"""The size of a transcript, subtitles or a config file."""
 MAX_LINES = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 50_000_000
@@ -46,7 +46,7 @@ def parse_json(text: str, where: object) -> Any:
 
 
 def parse_toml(text: str, where: object) -> Any:
-    """The same for TOML, where a dotted key takes the square of its depth to parse."""
+    """`parse_json` for TOML, where a dotted key takes the square of its depth to parse."""
     keys = (line.partition("#")[0].partition("=")[0] for line in text.splitlines())
     if any(key.count(".") > MAX_NESTING for key in keys):
         raise _too_deep(where)

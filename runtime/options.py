@@ -40,10 +40,15 @@ PRECISION = click.Choice(["auto", "fp32", "bf16", "fp16"])
 SEGMENT = click.Choice(["subtitles", "pauses", "never"])
 hardware_options = option_group(
     option("--device", default="auto", help="auto, cpu, cuda or cuda:N."),
-    option("--precision", type=PRECISION, default="auto", help="auto is half, where it is native."),
+    option("--precision", type=PRECISION, default="auto", help="auto prefers bf16 or fp16."),
 )
 source_options = option_group(
-    assignment_option("--column", "columns", metavar="ROLE=NAME", help="As in label=Emotion."),
+    assignment_option(
+        "--column",
+        "columns",
+        metavar="ROLE=NAME",
+        help="Name a table's column, as in label=Emotion.",
+    ),
     option("--media-root", type=existing(file_okay=False), help="Where the table's files are."),
     option("--segment", type=SEGMENT, help="Cut long recordings into utterances."),
     option("--max-seconds", type=float, help="The longest clip: 600 by default."),

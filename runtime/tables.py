@@ -183,7 +183,7 @@ def _unquoted(lines: Sequence[str], delimiter: str) -> list[NumberedRow]:
 
 
 def _readable(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
-    """Those before any cell past the limit, which a wrong delimiter can make."""
+    """The rows before any cell past the limit, which a wrong delimiter can make."""
     with suppress(csv.Error):
         yield from rows
 

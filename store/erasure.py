@@ -35,7 +35,7 @@ from mintood.store.shards import (
 class Collected(NamedTuple):
     files: int
     bytes: int
-    """Of the deleted files, less their live arrays' new shards."""
+    """The size of the deleted files, less their live arrays' new shards."""
     spared: int
     """Unused files that are newer than the last finished extraction."""
     shared_with: list[Path]

@@ -32,7 +32,7 @@ class FeatureSet(Protocol):
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        """Those that at least one clip has."""
+        """The modalities that at least one clip has."""
         return tuple(name for name in MODALITIES if self.steps(name).any())
 
     def width(self, name: str) -> int:

@@ -29,7 +29,7 @@ class Flag(NamedTuple):
     help: str
     parse: Callable[[Any], Any] = str
     """Takes a value as typed or as Python gives it, and raises ValueError for a bad one."""
-    none: str = "none"
+    none_label: str = "none"
     """What the value None is called."""
 
     @property
@@ -42,8 +42,8 @@ class Feature:
     input: Input
     encoder: str
     """The import path of a class that meets `mintood.extract.encoders.batching.Encoder`."""
-    reader: Literal["network", "probe", "transcript"]
-    """What reads it: the network and a probe; a probe alone; or nothing, as it is a transcript."""
+    role: Literal["network", "probe", "transcriber"]
+    """The network and a probe read it; only a probe does; or it gives clips their transcript."""
     presets: Mapping[str, Mapping[str, Any]]
     """Its `model` and options in each preset, over those of `default`. With no `default`, only
     the presets named here have the feature.
@@ -58,7 +58,7 @@ class Feature:
     @property
     def modality(self) -> str:
         by_input = {"transcript": "text", "frames": "video", "sound": "audio"}
-        return "text" if self.reader == "transcript" else by_input[self.input]
+        return "text" if self.role == "transcriber" else by_input[self.input]
 
 
 def _at_least(minimum: int) -> Callable[[Any], int]:
@@ -87,7 +87,7 @@ FEATURES = {
     "text": Feature(
         input="transcript",
         encoder="mintood.extract.encoders.text.TextEncoder",
-        reader="network",
+        role="network",
         presets={
             "default": {"model": "google-bert/bert-base-uncased", "layer": 4},
             "paper": {"layer": 0},
@@ -99,7 +99,7 @@ FEATURES = {
     "video": Feature(
         input="frames",
         encoder="mintood.extract.encoders.video.VideoEncoder",
-        reader="network",
+        role="network",
         presets={
             "default": {"model": "microsoft/swin-base-patch4-window7-224", "fps": 4.0},
             "paper": {"fps": None},
@@ -110,7 +110,7 @@ FEATURES = {
     "audio": Feature(
         input="sound",
         encoder="mintood.extract.encoders.audio.AudioEncoder",
-        reader="network",
+        role="network",
         presets={
             "default": {"model": "microsoft/wavlm-base-plus"}
             | {"layers": (1, 6), "pool": 4, "resampler": "ffmpeg"},
@@ -125,14 +125,14 @@ FEATURES = {
     "sentence": Feature(
         input="transcript",
         encoder="mintood.extract.encoders.text.SentenceEncoder",
-        reader="probe",
+        role="probe",
         presets={"best": {"model": "sentence-transformers/all-roberta-large-v1"}},
         setting="sentence",
     ),
     "speech": Feature(
         input="sound",
         encoder="mintood.extract.encoders.speech.Transcriber",
-        reader="transcript",
+        role="transcriber",
         presets={
             "default": {"model": "openai/whisper-base", "language": None},
             "small": {"model": "openai/whisper-tiny"},
@@ -163,7 +163,7 @@ def feature_options(all_flags: bool = True) -> Callable[[Any], Any]:
             click.option(flag.option, metavar=flag.metavar, help=flag.help)
             for name, feature in FEATURES.items()
             for option, flag in flags_of(name).items()
-            if all_flags or option == "model" or feature.reader == "transcript"
+            if all_flags or option == "model" or feature.role == "transcriber"
         )
     )
 
@@ -184,7 +184,7 @@ def array_names(name: str) -> tuple[str, ...]:
 
 def stored_arrays() -> dict[str, str]:
     """The name of each array that an index can point to, and the feature that it belongs to."""
-    stored = [name for name, feature in FEATURES.items() if feature.reader != "transcript"]
+    stored = [name for name, feature in FEATURES.items() if feature.role != "transcriber"]
     return {array: name for name in stored for array in array_names(name)}
 
 

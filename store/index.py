@@ -45,7 +45,7 @@ class Index:
     sources: list[Source]
     """A clip may be listed by none, as an imported one is."""
     version: int = VERSION
-    """Of the file that it was read from."""
+    """The format of the file that it was read from."""
 
     @property
     def failed(self) -> list[Failure]:

@@ -64,5 +64,5 @@ def require_config(folder: Path) -> dict[str, Any]:
 
 
 def _checksum(config: dict[str, Any]) -> str:
-    """Of the content, so that other line endings or indentation change nothing."""
+    """A digest of the content, so that other line endings or indentation change nothing."""
     return hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()[:32]

@@ -14,7 +14,7 @@ from mintood.store.features import FEATURES, MODALITIES, Input
 IMPORTED = Weights("imported", digest="imported")
 """The model behind features that were made elsewhere."""
 NO_MODEL = Weights("no model", digest="no model")
-"""That of a feature whose entry names none."""
+"""A placeholder, for a feature with no pretrained model."""
 
 Config = Mapping[str, Any]
 """One feature's `model`, as `Weights`, and its options. A model has no digest until it is used."""
@@ -72,11 +72,11 @@ class Recipe:
     @cached_property
     def stored(self) -> tuple[str, ...]:
         """The features that are extracted and stored, in the table's order."""
-        return tuple(name for name in self._extracted if FEATURES[name].reader != "transcript")
+        return tuple(name for name in self._extracted if FEATURES[name].role != "transcriber")
 
     @cached_property
     def by_input(self) -> dict[Input, tuple[str, ...]]:
-        """The same, by what they are made from."""
+        """The stored features, by what they are made from."""
         return {
             input: tuple(name for name in self.stored if FEATURES[name].input == input)
             for input in get_args(Input)
@@ -118,7 +118,7 @@ class Recipe:
 
 def _in_words(name: str, option: str, value: Any) -> str:
     if value is None:
-        return f"{option} {FEATURES[name].flags[option].none}"
+        return f"{option} {FEATURES[name].flags[option].none_label}"
     if isinstance(value, tuple):
         return f"{option} {'-'.join(map(str, value))}"
     return f"{option} {value:g}" if isinstance(value, float) else f"{option} {value}"

@@ -18,7 +18,7 @@ class Source:
     paths: list[str] = field(default_factory=list)
     """Relative to the store's folder, then absolute. Empty if it is not known."""
     tables: list[str] = field(default_factory=list)
-    """Those that were read, relative to the source: `.` if it is itself the table."""
+    """The tables that were read, relative to the source: `.` if it is itself the table."""
     columns: dict[str, str] = field(default_factory=dict)
     media_roots: list[str] = field(default_factory=list)
     """`--media-root`: relative to the source, then absolute."""

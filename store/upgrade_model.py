@@ -34,7 +34,7 @@ def upgrade_config(config: dict[str, Any], folder: Path) -> None:
         names = "model.safetensors", "metrics.json"
         config["files"] = {name: None for name in names if (folder / name).exists()}
     if config["version"] < 4:
-        config["uninformative"] = config.pop("silent", [])
+        config.setdefault("uninformative", config.pop("silent", []))
 
 
 def upgrade_calibration(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:

@@ -131,7 +131,7 @@ def test_the_digest_covers_labels_splits_and_features(task):
         ("batch_size", "0", "above 0"),
         ("accept", "95", "share from 0 to 1"),
         ("rate", "nan", "from 0 up"),
-        ("cosine", "maybe", "not a valid boolean"),
+        ("cosine", "maybe", "not one of 'true', 'false'"),
         ("scorer", "best", "choose from blend"),
     ],
 )

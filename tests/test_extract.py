@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -18,6 +19,7 @@ from mintood.extract.encoders.audio import AudioEncoder
 from mintood.extract.encoders.text import TextEncoder
 from mintood.extract.encoders.video import VideoEncoder
 from mintood.extract.pipeline import digests
+from mintood.extract.recipes import choose_recipe
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 
@@ -411,3 +413,9 @@ def test_a_large_file_past_a_limit_is_not_read_through(redo, source, monkeypatch
     clip(source / "clips/0.mp4", seconds=3)
     assert redo(max_seconds=2, max_failed=1) == {}
     assert redo()["read"] == 1
+
+
+def test_flags_can_be_replaced_and_an_empty_one_is_not_given():
+    options = replace(Options(fps=3, audio_pool=2, text_model=""), fps="all")
+    recipe, default = choose_recipe(options, None), choose_recipe(Options(), None)
+    assert recipe == default.changed("video", fps=None).changed("audio", pool=2)

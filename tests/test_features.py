@@ -57,11 +57,11 @@ def declare(monkeypatch):
     return add
 
 
-@pytest.mark.parametrize("reader", ["probe", "network"])
+@pytest.mark.parametrize("role", ["probe", "network"])
 def test_a_new_feature_is_extracted_stored_exported_and_trained_on(
-    declare, reader, clips, tiny, tmp_path
+    declare, role, clips, tiny, tmp_path
 ):
-    declare(reader=reader)
+    declare(role=role)
     out, options = tmp_path / "out.h5", Options(**tiny)
     assert any(line.startswith("Spectrum: ") for line in preview(clips, out, options))
     extract(clips, out, options)
@@ -83,7 +83,7 @@ def test_a_new_feature_is_extracted_stored_exported_and_trained_on(
     predictor = Predictor.load(result.folder, precision="fp32")
     intents = predictor.model.probes["spectrum"].score(exported["spectrum"]).relative.argmax(1)
     assert [predictor.labels[intent] for intent in intents] == exported["label"].tolist()
-    assert ("spectrum" in predictor.model.shape.widths) == (reader == "network")
+    assert ("spectrum" in predictor.model.shape.widths) == (role == "network")
     stored = {each.id: each for each in predictor.predict(out)}
     for raw in predictor.predict(clips):
         assert raw.score == pytest.approx(stored[raw.id].score, abs=0.1)
@@ -97,12 +97,27 @@ def test_a_new_feature_is_extracted_stored_exported_and_trained_on(
 
 def test_a_second_feature_of_frames_has_its_own_frame_rate(clips, tiny, tmp_path, monkeypatch):
     presets = {"best": {"model": tiny["video_model"], "fps": 10.0}}
-    entry = vars(FEATURES["video"]) | {"reader": "probe", "presets": presets, "flags": {}}
+    entry = vars(FEATURES["video"]) | {"role": "probe", "presets": presets, "flags": {}}
     monkeypatch.setitem(FEATURES, "motion", Feature(**entry))
     options = Options(**tiny, motion_model=tiny["video_model"])
     extract(clips / "red/0.mp4", tmp_path / "out.h5", options)
     (found,) = Store(tmp_path / "out.h5")
     assert [len(array) for array in (found.video, found.motion, found.audio)] == [2, 5, 6]
+
+
+def test_an_encoder_that_gives_no_steps_stores_nothing(declare, clips, tiny, tmp_path, monkeypatch):
+    declare()
+    encoder = sys.modules["mintood.extract.encoders.spectrum"].Spectrum
+    monkeypatch.setattr(encoder, "__call__", lambda _, pieces: lambda: np.ones((len(pieces), 3)))
+    with pytest.raises(TypeError, match="Spectrum must give"):
+        extract(clips / "red/0.mp4", tmp_path / "out.h5", Options(**tiny))
+    assert not Shards(tmp_path / "out.h5").places("spectrum")
+
+
+def test_a_scorer_that_is_not_finite_is_named(monkeypatch):
+    monkeypatch.setitem(scorers.SCORERS, "odd", (lambda outputs: outputs.logits[:, 0], None))
+    with pytest.raises(MintoodError, match="scorer odd"):
+        scorers.score_outputs(scorers.Outputs(np.eye(2), np.full((2, 2), np.nan)), {}, ["odd"])
 
 
 def test_training_needs_no_store(colours, tmp_path):

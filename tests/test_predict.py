@@ -149,6 +149,9 @@ def test_a_list_gets_one_answer_for_each_clip_in_order(folder, predictor, monkey
     alone = [predictor.predict(path, text=text)[0] for path, text in zip(paths, texts, strict=True)]
     assert [each.score for each in found] == pytest.approx([x.score for x in alone], abs=0.05)
     assert predictor.predict([]) == []
+    assert predictor.predict(iter(paths), text=np.array(texts)) == predictor.predict(
+        paths, text=texts
+    )
     with pytest.raises(MintoodError, match="1 of 2 clips failed \\(2: "):
         predictor.predict([red, b"not a clip"])
     with pytest.raises(UsageError, match="2 clips, and text has 1"):
@@ -193,7 +196,11 @@ def test_frames_answer_as_their_file_does(predictor, tmp_path):
     ("given", "message"),
     [
         ({"audio": np.zeros(800)}, r"\(samples, rate\).*Got ndarray"),
-        ({"audio": (16_000, np.zeros(800))}, "Got the rate array"),
+        ({"audio": (16_000, np.zeros(800))}, "swap the two"),
+        ({"text": ["red", np.nan]}, "list of strings and None. Got nan"),
+        ({"text": b"red"}, "Got b'red'"),
+        ({"text": "red", "device": "cpu"}, "device was fixed"),
+        ({"source": b"a", "segment": "scenes"}, "--segment is one of"),
         ({"audio": (np.zeros(800), 16)}, "Got the rate 16"),
         ({"audio": (np.zeros((2, 2, 800)), 8000)}, r"shape \(samples,\).*\(2, 2, 800\)"),
         ({"audio": (np.zeros((80, 300)), 8000)}, r"Got the shape \(80, 300\)"),

@@ -17,6 +17,7 @@ from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 from mintood.store.erasure import collect_garbage
 from mintood.store.index import read_stamp
+from mintood.store.model_config import read_config, write_config
 from mintood.store.publish import build_index, publish
 from mintood.store.shards import Shards
 from mintood.store.upkeep import verify
@@ -214,3 +215,9 @@ def test_reading_needs_no_torch(store):
     subprocess.run(
         [sys.executable, "-c", script + "assert 'torch' not in sys.modules", store.path], check=True
     )
+
+
+def test_a_config_that_was_upgraded_and_written_back_keeps_what_it_said(tmp_path):
+    write_config(tmp_path, {"version": 3, "silent": ["audio"]})
+    write_config(tmp_path, read_config(tmp_path))
+    assert read_config(tmp_path)["uninformative"] == ["audio"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mintood.train.openset.thresholds.nsga2 import search
-from mintood.train.openset.thresholds.objectives import ClassOutcomes, normal, pareto
+from mintood.train.openset.thresholds.objectives import ClassOutcomes, normal_threshold, pareto
 from mintood.train.openset.thresholds.per_class import Outcomes
 from mintood.train.settings import Settings
 
@@ -56,7 +56,10 @@ def test_normal_thresholding_is_the_papers(own):
         for each in range(10, 100)
     }
     best = [threshold for threshold in merits if merits[threshold] == max(merits.values())]
-    assert (normal(own, largest=False), normal(own, largest=True)) == (best[0], best[-1])
+    assert (normal_threshold(own, largest=False), normal_threshold(own, largest=True)) == (
+        best[0],
+        best[-1],
+    )
 
 
 @pytest.mark.parametrize("number", range(8))
@@ -70,7 +73,10 @@ def test_nsga2_finds_the_exact_fronts_answer(number):
 
 def test_on_a_perfect_fit_pareto_is_nt_with_the_largest_tie():
     own = ClassOutcomes(np.array([0.834, 0.95, 0.99]), np.array([]), np.array([]))
-    assert (normal(own, largest=False), normal(own, largest=True)) == (0.1, 0.83)
+    assert (normal_threshold(own, largest=False), normal_threshold(own, largest=True)) == (
+        0.1,
+        0.83,
+    )
     assert pareto(own, 0.9) == pytest.approx(0.834)
 
 
@@ -93,7 +99,7 @@ def test_a_small_class_takes_the_threshold_for_all(rule):
     seen = outcomes(2, 200)
     seen = replace(seen, truth=np.where(np.arange(200) < 4, 2, seen.truth))
     together = {
-        "nt": normal(seen.of_class(None), largest=False),
+        "nt": normal_threshold(seen.of_class(None), largest=False),
         "pareto": pareto(seen.of_class(None), 0.9),
         "adb": -np.median(seen.distance),
     }

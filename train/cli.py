@@ -21,10 +21,11 @@ from mintood.runtime.terminal import echo, echo_table
 from mintood.store.features import FEATURES, feature_options
 
 METHODS = "mintood-t, mintood-r, text, mult, mag-bert, mmim, spectra, tcl-map, sdif, bilstm"
+SCORERS = "mahalanobis, cosine, energy, msp, maxlogit, residual or vim"
 PRESETS = "default, best, paper-mintrec, paper-meld, paper-iemocap, paper-thresholds or paper-adb"
 
 decision_options = option_group(
-    option("--scorer", metavar="NAME", help="blend (the default), mahalanobis, energy and others."),
+    option("--scorer", metavar="NAME", help=f"blend (the default), {SCORERS}."),
     option("--threshold", metavar="NAME", help="quantile, or by class nt, nsga2, pareto or adb."),
     option("--accept", type=float, metavar="SHARE", help="Of known clips; 0.95 by default."),
 )

@@ -23,7 +23,7 @@ from mintood.train.data.dataset import SplitCache
 from mintood.train.evaluation.copies import describe_copies
 from mintood.train.evaluation.report.comparison_page import comparison_report
 from mintood.train.evaluation.summaries import VariantSummary, summary_files
-from mintood.train.model_folder import ModelFolder, run_in
+from mintood.train.model_folder import ModelFolder, run_digest_of
 from mintood.train.run import Result, Run
 
 log = logging.getLogger(__name__)
@@ -160,7 +160,7 @@ def _held_runs(folder: Path) -> dict[str, str]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (TypeError, ValueError):  # the marker is damaged, and the runs can say
-        return {path.name: run for path in folder.iterdir() if (run := run_in(path))}
+        return {path.name: run for path in folder.iterdir() if (run := run_digest_of(path))}
 
 
 def _is_nested(first: dict[str, str], second: dict[str, str]) -> bool:

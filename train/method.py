@@ -26,7 +26,7 @@ class Shape:
 
     labels: tuple[str, ...]
     widths: dict[str, int]
-    """Of each feature that it reads."""
+    """The width of each feature that it reads."""
     text: TextShape | None
     uninformative: ModalitySet = ()
     """The modalities that screening left out."""
@@ -59,7 +59,7 @@ class Method(nn.Module):
     reads: ClassVar[tuple[str, ...]] = MODALITIES
     """The modalities that it can use."""
     needs: ClassVar[tuple[str, ...]] = ()
-    """Those that the store must have. Single clips may still lack them."""
+    """The modalities that the store must have. Single clips may still lack them."""
     uses_real_ood: ClassVar[bool] = False
     """Whether training batches carry `outliers`."""
 

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
@@ -41,7 +42,7 @@ WEIGHTS, METRICS = "model.safetensors", "metrics.json"
 RESULTS = ("splits.csv", "predictions.csv", "report.html", METRICS)
 
 
-def describe(method: str, network: Method, recipe: Recipe) -> dict[str, Any]:
+def model_config(method: str, network: Method, recipe: Recipe) -> dict[str, Any]:
     """What `config.json` says of a model."""
     facts = {"settings": asdict(network.settings), "recipe": recipe.to_json()}
     return {"mintood": version("mintood"), "method": method, **asdict(network.shape), **facts}
@@ -83,7 +84,7 @@ def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -
     return Model(networks, probes, calibrations, recipe, hardware)
 
 
-def run_in(path: Path) -> str | None:
+def run_digest_of(path: Path) -> str | None:
     """The digest of the run whose config a folder holds."""
     return _intact_config(path).get("run")
 
@@ -97,7 +98,7 @@ class ModelFolder:
 
     def check_is_ours(self) -> None:
         """Refuse a folder that holds anything but this run, whole or not."""
-        named = run_in(self.path)
+        named = run_digest_of(self.path)
         # Its config may be damaged or be another run's, while the other files name this one.
         others = [_run_of_weights(self.path), _read_metrics(self.path).get("run")]
         if named == self.run or others.count(self.run) > bool(named):
@@ -151,7 +152,7 @@ class ModelFolder:
         write_config(self.path, config)
 
     @contextmanager
-    def freed_on_failure(self) -> Iterator[None]:
+    def removes_config_on_failure(self) -> Iterator[None]:
         """If training fails with nothing saved, a run with other settings may follow here."""
         try:
             yield
@@ -171,7 +172,7 @@ class ModelFolder:
         groups |= {"+".join(subset): c.to_arrays() for subset, c in model.calibrations.items()}
         groups |= {f"probe_{name}": asdict(probe) for name, probe in model.probes.items()}
         tensors = {
-            f"{group}.{name}": value if torch.is_tensor(value) else torch.tensor(value)
+            f"{group}.{name}": value if torch.is_tensor(value) else torch.tensor(np.asarray(value))
             for group in groups
             for name, value in groups[group].items()
         }

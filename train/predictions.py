@@ -33,7 +33,7 @@ class Prediction:
     start: float | None = None
     end: float | None = None
     group: int | None = None
-    """Of a rejected clip, if they were grouped: from 1 for the largest group."""
+    """A rejected clip's group, if they were grouped: from 1 for the largest group."""
     typicality: float | None = None
     """Its cosine to that group's centre."""
 

@@ -30,7 +30,7 @@ from mintood.train.settings import warn_if_unused
 log = logging.getLogger(__name__)
 
 ClipInput = str | PathLike[str] | bytes | BinaryIO
-_TURN = RLock()
+_LOCK = RLock()
 """Threads take turns: loading a network changes torch's global state, and tokenizers keep state."""
 
 
@@ -66,7 +66,7 @@ class Predictor:
 
         `encoders` says, by feature, where the recipe's models are if they have moved.
         """
-        with _TURN:
+        with _LOCK:
             model = load_model(Path(folder), Hardware.choose(device, precision), method)
         return cls(model, device, precision, encoders or {})
 
@@ -101,17 +101,19 @@ class Predictor:
         if isinstance(source, str | PathLike) and is_store(Path(source)):
             source = Store(source)
         has_arrays = audio is not None or frames is not None
-        with _TURN:
-            if isinstance(source, FeatureSet):
-                if text is not None or has_arrays or any(extraction.values()):
-                    raise UsageError(
-                        f"{source.name} is already extracted: it takes no options for that."
-                    )
-                return self._predict([source], rule, group_unknown)
-            self._check_input(has_media=source is not None or has_arrays, has_text=bool(text))
-            return self._predict(
-                self._extract(source, audio, frames, text=text, **extraction), rule, group_unknown
-            )
+        sets: Iterable[FeatureSet]
+        if isinstance(source, FeatureSet):
+            if text is not None or has_arrays or any(extraction.values()):
+                raise UsageError(
+                    f"{source.name} is already extracted: it takes no options for that."
+                )
+            sets = [source]
+        else:
+            texts = None if text is None else _as_transcripts(text)
+            self._check_input(has_media=source is not None or has_arrays, has_text=bool(texts))
+            sets = self._extract(source, audio, frames, extraction | {"text": texts})
+        with _LOCK:
+            return self._predict(sets, rule, group_unknown)
 
     def _rule(self, changes: dict[str, Any]) -> DecisionRule:
         trained = self.model.settings
@@ -137,16 +139,16 @@ class Predictor:
                 "Give it an imported store, or a sentence with --text."
             )
 
-    def _extract(
-        self, source: Any, audio: Any, frames: Any, **options: Any
-    ) -> Iterator[FeatureSet]:
+    def _extract(self, source: Any, audio: Any, frames: Any, given: Any) -> Iterator[FeatureSet]:
         from mintood.extract.in_memory import Encoders, Options, extract_in_memory
 
-        self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
-        options.setdefault("max_failed", 1.0)  # each is logged, and the rest are still wanted
-        return extract_in_memory(
-            source, audio, frames, Options(**options, preset=self._recipe), self._encoders
-        )
+        if fixed := given.keys() & {"preset", "like", "device", "precision"}:
+            raise UsageError(f"{min(fixed)} was fixed when the model was trained or loaded.")
+        # A clip that fails is logged, and the rest are still wanted.
+        options = Options(**{"max_failed": 1.0} | given, preset=self._recipe)
+        with _LOCK:
+            self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
+        return extract_in_memory(source, audio, frames, options, self._encoders)
 
     def _predict(
         self, sets: Iterable[FeatureSet], rule: DecisionRule, group: bool
@@ -156,16 +158,14 @@ class Predictor:
         name = None
         for data in sets:
             name = data.name
-            frozen = [
-                n
-                for n in data.recipe.stored
-                if FEATURES[n].reader == "probe" and data.steps(n).any()
+            probed = [
+                n for n in data.recipe.stored if FEATURES[n].role == "probe" and data.steps(n).any()
             ]
             for chunk in self.model.forward(data, self._predictable_rows(data, rule), rule.scorer):
                 decisions = decide(chunk.groups, rule)
                 predictions += self.model.predictions(data, chunk, decisions)
                 if group and (is_ood := decisions.classes == OOD).any():
-                    pooled = [data.pooled(n, chunk.rows[is_ood]) for n in frozen]
+                    pooled = [data.pooled(n, chunk.rows[is_ood]) for n in probed]
                     rejected.append([chunk.inferred.features[is_ood], *pooled])
         if name and not predictions:
             wanted = " or ".join(self.modalities)
@@ -192,10 +192,19 @@ class Predictor:
             (~usable & usable.any(), "No prediction for %s: they have no %s."),
             (
                 usable & ~present.any(1),
-                "%s count as unknown: they have no %s that the model can read.",
+                "Unknown for lack of readable input: %s (no %s).",
             ),
         ):
             if rows.any():
                 ids = [*compress(data.column("id"), rows)]
                 log.warning(message, format_list(ids), " or ".join(self.modalities))
         return np.flatnonzero(usable)
+
+
+def _as_transcripts(text: Any) -> list[str | None]:
+    texts: Any = (
+        [text] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else [*text]
+    )
+    if wrong := [item for item in texts if not isinstance(item, str | None)]:
+        raise UsageError(f"text is a string, or a list of strings and None. Got {wrong[0]!r:.40}.")
+    return texts

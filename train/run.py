@@ -24,7 +24,7 @@ from mintood.train.evaluation.evaluate import evaluate
 from mintood.train.method import Method
 from mintood.train.methods import find_method
 from mintood.train.model import Model
-from mintood.train.model_folder import ModelFolder, describe, load_model
+from mintood.train.model_folder import ModelFolder, load_model, model_config
 from mintood.train.openset.probes import Probe
 from mintood.train.settings import Settings, warn_if_unused
 from mintood.train.training.build import build_networks
@@ -83,7 +83,7 @@ class Run:
         """`values` are the settings that differ from their preset."""
         method = method if method.endswith(".py") else method.lower()
         method_type = find_method(method)
-        settings = _fit_settings(
+        settings = _applicable_settings(
             method_type.configure(values), method_type, Path(method).stem, data
         )
         warn_if_unused(settings, values)
@@ -93,12 +93,12 @@ class Run:
         outliers = (
             find_outliers(settings.real_ood, dataset, settings) if settings.real_ood else None
         )
-        recipe = _recipe(dataset, settings)
+        recipe = _used_recipe(dataset, settings)
         facts = [
             Path(method).read_text() if method.endswith(".py") else method,
             asdict(settings) | {"real_ood": outliers and dataset.input_digest(*outliers)},
             dataset.digest(),
-            "".join(recipe.identities[n] for n in recipe.stored if FEATURES[n].reader == "probe"),
+            "".join(recipe.identities[n] for n in recipe.stored if FEATURES[n].role == "probe"),
         ]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
         return cls(method, method_type, settings, dataset, outliers, digest)
@@ -133,7 +133,7 @@ class Run:
                 model = load_model(path, hardware, method_file)
             else:
                 remedy = f"--set batch_size below {self.settings.batch_size}"
-                with folder.freed_on_failure(), hardware.memory_guard(remedy):
+                with folder.removes_config_on_failure(), hardware.memory_guard(remedy):
                     built = built or self._build(hardware, text_model)
                     model, config = self._train(*built, folder, hardware)
             evaluation = evaluate(model, self.dataset, config)
@@ -142,7 +142,7 @@ class Run:
 
     def _verify_features(self) -> None:
         if isinstance(data := self.dataset.data, Store):
-            names = _recipe(self.dataset, self.settings).stored
+            names = _used_recipe(self.dataset, self.settings).stored
             used = [name for name in names if FEATURES[name].modality in self.dataset.modalities]
             data.verify([array for name in used for array in array_names(name)])
 
@@ -176,8 +176,8 @@ class Run:
         hardware: Hardware,
     ) -> tuple[Model, dict[str, Any]]:
         """Fit, calibrate and save. Returns the model and its config."""
-        recipe = _recipe(dataset, self.settings)
-        config = describe(self.method, networks[0], recipe)
+        recipe = _used_recipe(dataset, self.settings)
+        config = model_config(self.method, networks[0], recipe)
         config |= {"run": self.digest, "store": Path(dataset.data.name).name}
         folder.begin(config)
         log.info(
@@ -202,7 +202,7 @@ class Run:
         return model, config | {"epochs": history}
 
 
-def _fit_settings(
+def _applicable_settings(
     settings: Settings, method: type[Method], name: str, data: FeatureSet
 ) -> Settings:
     """The settings, less what the method or the data has no use for."""
@@ -227,12 +227,12 @@ def _fit_settings(
     return replace(settings, modalities=modalities, **changes)
 
 
-def _recipe(dataset: Dataset, settings: Settings) -> Recipe:
+def _used_recipe(dataset: Dataset, settings: Settings) -> Recipe:
     """The data's, less the features that only a probe would read and that the run does not use."""
     used = [name for name in dataset.features("probe") if getattr(settings, FEATURES[name].setting)]
     recipe = dataset.data.recipe
     return recipe.without(
-        *(n for n in recipe.features if FEATURES[n].reader == "probe" and n not in used)
+        *(n for n in recipe.features if FEATURES[n].role == "probe" and n not in used)
     )
 
 

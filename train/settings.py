@@ -27,7 +27,7 @@ Preset = Literal[
     "paper-adb",
 ]
 PAPER_PRESETS = ("paper-mintrec", "paper-meld", "paper-iemocap")
-"""Those of the MIntOOD paper."""
+"""The presets of the MIntOOD paper."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +135,7 @@ _POSITIVE = (
     *("rate", "_ratio", "accept", "alpha", "tau", "gamma"),
 )
 _SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 
 
 def _converted(value: Any, kind: Any) -> Any:
@@ -150,6 +151,8 @@ def _converted(value: Any, kind: Any) -> Any:
         return tuple(_converted(item, arguments[0]) for item in items if item != "")
     if origin is Literal:
         return click.Choice(arguments, case_sensitive=False)(str(value))
+    if kind is bool:
+        return click.Choice(_BOOLEANS, case_sensitive=False)(str(value)) in _BOOLEANS[::2]
     return click.types.convert_type(kind)(str(value))
 
 

@@ -25,16 +25,13 @@ MIN_ROWS_PER_GPU = 500
 def choose_devices(task: ExtractionTask) -> list[str]:
     worthwhile = len(task.rows) // MIN_ROWS_PER_GPU
     # Asking torch takes seconds, so first see that there could be two.
-    if task.options.device == "auto" and worthwhile > 1 and len(_gpu_nodes()) > 1:
+    nodes = [*Path("/dev").glob("nvidia[0-9]*")]
+    if task.options.device == "auto" and worthwhile > 1 and len(nodes) > 1:
         import torch
 
         if (count := min(torch.cuda.device_count(), worthwhile)) > 1:
             return [f"cuda:{index}" for index in range(count)]
     return [device.strip() for device in task.options.device.split(",")]
-
-
-def _gpu_nodes() -> list[Path]:
-    return list(Path("/dev").glob("nvidia[0-9]*"))
 
 
 def run_on_devices(task: ExtractionTask, out: Path, devices: list[str]) -> TaskResult:

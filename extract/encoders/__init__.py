@@ -32,8 +32,10 @@ class Encoders:
                     f"The {name} features were imported, so no model is known that makes more of "
                     "them. Import the new clips' features too, or extract everything from media."
                 )
-            log.info("Loading %s for %s, on %s", model.name, name, self.hardware)
-            folder = None if model == NO_MODEL else model.checked_folder(model_option(name))
+            folder = None
+            if model != NO_MODEL:
+                log.info("Loading %s on %s", model.name, self.hardware)
+                folder = model.checked_folder(model_option(name))
             encoder_type = resolve_name(FEATURES[name].encoder)
             self.loaded[name] = encoder_type(folder, self.recipe[name], self.hardware)
         return self.loaded[name]

@@ -1,6 +1,6 @@
 """What the encoders share: their interface, and batches with little padding."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -18,11 +18,17 @@ class Encoder(Protocol):
 
     - frames: `frame_format`, a `FrameFormat`. Each frame is a piece.
     - sound: `windows(samples)`, which cuts a clip's 16 kHz samples into pieces.
-    - transcript: `tokenize`, `unreadable` and `max_tokens`, as `TextEncoder` has them.
+    - transcript: `tokenize(transcripts)`, which gives each one's only piece, empty for no words.
     """
 
     hardware: Hardware
     limit: BatchLimit
+    """The most pieces in one call."""
+    max_tokens: int | None = None
+
+    def unreadable(self, transcripts: Iterable[str]) -> set[str]:
+        """The transcripts in a script that it does not know."""
+        return set()
 
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending: ...
 

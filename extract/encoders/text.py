@@ -15,7 +15,7 @@ from mintood.runtime.pretrained import load_pretrained, loading
 from mintood.store.recipe import Config
 
 MAX_UNKNOWN_SHARE = 0.3
-"""Of a transcript's letters. Past it, different sentences begin to look the same."""
+"""The share of a transcript's letters that may be unknown. Past it, sentences look alike."""
 CHARACTERS_PER_TOKEN = 200
 """More than any token covers, so that a huge transcript can be cut before it is tokenized."""
 

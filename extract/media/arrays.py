@@ -28,6 +28,8 @@ def to_wav(audio: Any) -> bytes:
     """`(samples, rate)` as a WAV file, so that ffmpeg mixes and resamples it as it would a file."""
     if not (isinstance(audio, tuple | list) and len(audio) == 2):
         raise UsageError(f"{AUDIO}. Got {type(audio).__name__}.")
+    if isinstance(audio[0], Real):
+        raise UsageError(f"{AUDIO}. Got the rate first: swap the two.")
     samples, rate = _as_array(audio[0], AUDIO), audio[1]
     if not (isinstance(rate, Real) and 1000 <= float(rate) <= 768_000 and rate % 1 == 0):
         raise UsageError(f"{AUDIO}. Got the rate {rate!r:.40}.")

@@ -66,6 +66,8 @@ class Batcher:
         self._running = [clip for clip, _ in batch], started
         results = (result for wait in pending for result in wait())
         for clip, result in zip(clips, results, strict=True):
+            if np.ndim(result) != 2:
+                raise TypeError(f"{type(self.encoder).__name__} must give (steps, width) arrays.")
             if clip in self._results:
                 self._results[clip].append(result)
                 self._deliver_if_whole(clip)

@@ -27,7 +27,7 @@ class Digests:
         self.unread: dict[str, bytes] = {}
         self.unreadable: dict[str, str] = {}
         self.large: set[str] = set()
-        """Those of the unread that will take a while."""
+        """The unread files that will take a while."""
         for path in paths:
             try:
                 status = os.stat(path)  # noqa: PTH116 (a Path for each file doubles the time)

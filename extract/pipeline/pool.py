@@ -32,7 +32,7 @@ def stream(
                 if cancelled.is_set():
                     break
         except Exception as error:
-            results.put(_Crash(error))
+            results.put(error)
         finally:
             results.put(_DONE)
 
@@ -46,8 +46,8 @@ def stream(
                 result = results.get(timeout=0.5)
             except queue.Empty:
                 result = None
-            if isinstance(result, _Crash):
-                raise result.error
+            if isinstance(result, Exception):
+                raise result
             if result is _DONE:
                 running -= 1
             else:
@@ -59,8 +59,3 @@ def stream(
                 running -= results.get(timeout=2) is _DONE
         except queue.Empty:
             pass  # a thread stuck on a dead mount must not hold up the stop
-
-
-class _Crash:
-    def __init__(self, error: Exception) -> None:
-        self.error = error

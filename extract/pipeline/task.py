@@ -65,7 +65,7 @@ class ExtractionTask:
             usable = [record for _, record in records if record.media not in reasons]
             pending = self.pending_text(usable, cache)
             for name in pending:
-                encoders[name]
+                encoders[name]  # loads it, so that a bad model fails early
                 if not self.options.given_recipe:  # a trained model's encoder cannot change
                     passes[name].check_readable(usable)
             return pending
@@ -203,7 +203,7 @@ def media_features(recipe: Recipe, file: str | None, transcribe: bool) -> tuple[
 
 
 def needed_features(recipe: Recipe, rows: Sequence[Row]) -> list[str]:
-    """Those of the recipe's entries that some row needs."""
+    """The recipe's entries that some row needs."""
     is_cut = recipe.segment == "pauses"
     kinds = {
         (cut_suffix(r.file)[1], is_cut or r.transcript is None) for r in rows if r.file and r.path

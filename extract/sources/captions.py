@@ -1,6 +1,7 @@
 """Transcripts and subtitles that lie beside their recordings."""
 
 import html
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,13 +33,9 @@ class Captions:
 
     @classmethod
     def beside(cls, recordings: Iterable[str]) -> "Captions":
-        folders = {Path(folder or "/") for folder in {r.rpartition("/")[0] for r in recordings}}
-        return cls(
-            str(path)
-            for folder in folders
-            for path in folder.iterdir()
-            if path.suffix.lower() in CAPTION_SUFFIXES
-        )
+        folders = {recording.rpartition("/")[0] + "/" for recording in recordings}
+        paths = (entry.path for folder in folders for entry in os.scandir(folder))
+        return cls(path for path in paths if path.lower().endswith(CAPTION_SUFFIXES))
 
     def find(self, recording: str, suffixes: Sequence[str] = CAPTION_SUFFIXES) -> Path | None:
         if not self._plain:

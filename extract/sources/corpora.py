@@ -88,7 +88,7 @@ def _holds_melds_clips(index: MediaIndex) -> bool:
 
 
 def _in_split(files: list[str], split: str, index: MediaIndex) -> list[str]:
-    """Those in the split's folder or, when it has none, in no split's folder."""
+    """The files in the split's folder or, when it has none, in no split's folder."""
     if split in index.folder_splits:
         return [file for file in files if split_of_folder(file) == split]
     root = index.tree.root.name

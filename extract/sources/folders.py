@@ -14,9 +14,10 @@ from mintood.runtime.labels import merge_spellings
 _CONTAINERS = {"audio", "clip", "data", "file", "media", "raw_data", "recording", "video", "wav"}
 
 
-def list_file(path: Path) -> Listing:
+def list_file(path: Path, captions: Captions | None = None) -> Listing:
+    """`captions` are those of its folder, if that has been listed."""
     name = portable(path.name)
-    transcript = Captions.beside([str(path)]).transcript(str(path))
+    transcript = (captions or Captions.beside([str(path)])).transcript(str(path))
     return Listing([Row(name, name, str(path), transcript=transcript)], ["one media file"])
 
 

@@ -44,7 +44,7 @@ class Listing:
     unlisted: list[str] = field(default_factory=list)
     """Media files that no row names."""
     tables: list[Path] = field(default_factory=list)
-    """Those that were read."""
+    """The tables that were read."""
 
 
 def sentence_id(text: str) -> str:

@@ -19,7 +19,7 @@ class BatchLoader:
 
     data: FeatureSet
     widths: dict[str, int]
-    """Of each feature that the network reads."""
+    """The width of each feature that the network reads."""
     settings: Settings
     reads_tokens: bool
     hardware: Hardware

@@ -101,12 +101,12 @@ class Dataset:
             data, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"), keys
         )
 
-    def features(self, reader: str, *modalities: str) -> list[str]:
-        """Those that some clip has, of one `Feature.reader`, for some modalities or all in use."""
+    def features(self, role: str, *modalities: str) -> list[str]:
+        """The features with this `role` that some clip has, of `modalities` or of all in use."""
         return [
             name
             for name in self.data.recipe.stored
-            if FEATURES[name].reader == reader and self.data.steps(name).any()
+            if FEATURES[name].role == role and self.data.steps(name).any()
             if FEATURES[name].modality in (modalities or self.modalities)
         ]
 
@@ -173,7 +173,7 @@ def _modalities(data: FeatureSet, settings: Settings) -> tuple[str, ...]:
 def _unknown_classes(
     classes: list[str], data: FeatureSet, settings: Settings
 ) -> tuple[set[str], set[str]]:
-    """Those that `--ood-label` names, with `UNK`, and those that `--hold-out` names."""
+    """The classes that `--ood-label` names, with `UNK`, and those that `--hold-out` names."""
     spellings = {normalize_label(name): name for name in classes}
 
     def find(names: Sequence[str], must_exist: bool = False) -> set[str]:

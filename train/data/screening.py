@@ -21,7 +21,7 @@ def uninformative_modalities(
     settings: Settings,
     needed: tuple[str, ...],
 ) -> tuple[str, ...]:
-    """Those at chance, provided that another is surely not and that no clip would be lost.
+    """The modalities at chance, if another is surely not and no clip would be lost.
 
     `pooled` gives a feature of the clips in `dataset.fit_rows`. Those `needed` are never left out.
     """

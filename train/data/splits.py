@@ -15,9 +15,9 @@ log = logging.getLogger(__name__)
 
 MIN_SPEAKERS = 5
 MIN_HELD_OUT = 0.05
-"""Of the clips, in each split that is made."""
+"""The least share of the clips in each split that is made."""
 MIN_COVERAGE = 0.75
-"""Of the clips, those whose class each made split must have."""
+"""Each made split must have the classes of this share of the clips."""
 LEFT_OUT = ""
 
 

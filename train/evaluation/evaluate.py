@@ -35,7 +35,7 @@ class Evaluation(NamedTuple):
     metrics: dict[str, Any]
     splits: str
     predictions: str
-    """These two are CSV."""
+    """`splits` and `predictions` are CSV."""
     report: str
 
 

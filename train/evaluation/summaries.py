@@ -53,7 +53,7 @@ class VariantSummary:
 
 
 def measured(titles: Mapping[str, str], rows: Sequence[VariantSummary]) -> dict[str, str]:
-    """Those of the metrics that some row has, with their titles."""
+    """The metrics that some row has, with their titles."""
     return {name: title for name, title in titles.items() if any(name in row.means for row in rows)}
 
 

@@ -29,7 +29,7 @@ from mintood.train.sequences import Batch, Inputs, Sequences
 from mintood.train.settings import Settings, paper
 
 BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif": SDIF}
-"""Those whose network can take the place of the fusion."""
+"""The baselines whose network can take the place of the fusion."""
 
 
 @dataclass(frozen=True, kw_only=True)

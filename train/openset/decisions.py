@@ -15,7 +15,7 @@ from mintood.train.openset.thresholds.quantile import percentile_rank
 
 
 class Scored(NamedTuple):
-    """Those of some clips that have one set of modalities."""
+    """The scores of the clips that have one set of modalities."""
 
     rows: np.ndarray
     """Their positions among all the clips."""

@@ -4,7 +4,7 @@ import numpy as np
 
 MIN_SHRINKAGE = 1e-3
 MIN_VARIANCE = 1e-4
-"""Of the variance between classes. It keeps out rounding, where a class's clips are copies."""
+"""Times the variance between classes: a floor for classes whose clips are copies."""
 
 
 def l2_normalize(features: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ class ProbeScores(NamedTuple):
 
     mahalanobis: np.ndarray
     relative: np.ndarray
-    """The same, less that to one Gaussian over all classes (Ren et al., 2021). It is better at
-    unknowns that are close to known classes, and worse at far ones.
+    """Relative Mahalanobis (Ren et al., 2021): less the score of one Gaussian over all classes.
+    It is better at unknowns that are close to known classes, and worse at far ones.
     """
 
     def take(self, rows: np.ndarray) -> "ProbeScores":

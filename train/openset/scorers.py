@@ -6,11 +6,13 @@ training clips is a dataclass of arrays with a `fit`, and is saved with the mode
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from mintood.runtime.errors import MintoodError
 from mintood.train.openset.gaussians import l2_normalize, squared_distances, whiten
 
 Scorer = Callable[..., np.ndarray]
@@ -48,7 +50,7 @@ class TrainingClips(NamedTuple):
     """None for a cosine head."""
     unit_features: bool = False
     shrinkage: float | None = None
-    """These two are the settings of the same names."""
+    """`unit_features` and `shrinkage` are settings."""
 
 
 @dataclass(frozen=True)
@@ -96,23 +98,20 @@ class Subspace:
         return cls(normalize, origin, directions, np.array([scale]))
 
 
-def scorer(statistics: type | None = None) -> Callable[[Scorer], Scorer]:
-    """Register a function under its name. `statistics` is the class of its second argument."""
-
-    def register(function: Scorer) -> Scorer:
-        SCORERS[function.__name__] = function, statistics
-        return function
-
-    return register
+def scorer(function: Scorer) -> Scorer:
+    """Register a function under its name. The type of any second argument is its statistics."""
+    _, *statistics = signature(function, eval_str=True).parameters.values()
+    SCORERS[function.__name__.lower()] = function, statistics[0].annotation if statistics else None
+    return function
 
 
-@scorer(Gaussians)
+@scorer
 def mahalanobis(outputs: Outputs, gaussians: Gaussians) -> np.ndarray:
     """Minus the least squared distance to a class mean (Lee et al., 2018)."""
     return -squared_distances(gaussians.whitened(outputs.features), gaussians.centres).min(1)
 
 
-@scorer(Gaussians)
+@scorer
 def cosine(outputs: Outputs, gaussians: Gaussians) -> np.ndarray:
     """The greatest cosine to a class mean, whitened and about the mean of the classes."""
     middle = gaussians.centres.mean(0)
@@ -120,32 +119,32 @@ def cosine(outputs: Outputs, gaussians: Gaussians) -> np.ndarray:
     return (points @ l2_normalize(gaussians.centres - middle).T).max(1)
 
 
-@scorer()
+@scorer
 def energy(outputs: Outputs) -> np.ndarray:
     """Liu et al., 2020."""
     return logsumexp(outputs.logits, 1)
 
 
-@scorer()
+@scorer
 def msp(outputs: Outputs) -> np.ndarray:
     """The maximum softmax probability (Hendrycks and Gimpel, 2017)."""
     return softmax(outputs.logits, 1).max(1)
 
 
-@scorer()
+@scorer
 def maxlogit(outputs: Outputs) -> np.ndarray:
     """Hendrycks et al., 2022."""
     return outputs.logits.max(1)
 
 
-@scorer(Subspace)
+@scorer
 def residual(outputs: Outputs, subspace: Subspace) -> np.ndarray:
     """Minus the feature's length outside the subspace (Wang et al., 2022)."""
     offsets = _normalized(outputs.features, subspace.normalize) - subspace.origin
     return -_outside(offsets, subspace.directions)
 
 
-@scorer(Subspace)
+@scorer
 def vim(outputs: Outputs, subspace: Subspace) -> np.ndarray:
     """Virtual-logit matching (Wang et al., 2022)."""
     return energy(outputs) + subspace.vim_scale * residual(outputs, subspace)
@@ -161,11 +160,13 @@ def fit_statistics(train: TrainingClips) -> Statistics:
 
 def score_outputs(outputs: Outputs, statistics: Statistics, names: Container[str]) -> Scores:
     outputs = Outputs(*(array.astype(float) for array in outputs))
-    return {
-        name: score(outputs, statistics[kind]) if kind else score(outputs)
-        for name, (score, kind) in SCORERS.items()
-        if name in names
-    }
+    scores = {}
+    for name, (score, kind) in SCORERS.items():
+        if name in names:
+            scores[name] = score(outputs, statistics[kind]) if kind else score(outputs)
+            if scores[name].shape != (len(outputs.logits),) or not np.isfinite(scores[name]).all():
+                raise MintoodError(f"The scorer {name} must give one finite value for each clip.")
+    return scores
 
 
 def _normalized(features: np.ndarray, normalize: np.ndarray | bool) -> np.ndarray:

@@ -11,7 +11,7 @@ from mintood.train.openset.probes import ProbeScores
 from mintood.train.openset.scorers import Scores
 
 NETWORK_SCORES = ("maxlogit", "mahalanobis", "cosine")
-"""Those that go into `blend`."""
+"""The network's scores that go into `blend`."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Stacking:
     """Its components are the network, then each probe."""
 
     weights: np.ndarray
-    """Of their logits. With the network alone, it is the inverse of a temperature."""
+    """One for each component's logits. With the network alone, it is an inverse temperature."""
     shares: np.ndarray
     """The weights that standardised logits would have, summing to 1."""
 

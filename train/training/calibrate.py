@@ -72,7 +72,7 @@ def calibrate(
     train, dev = dataset.fit_rows, _dev_rows(dataset)
     on_train, on_dev = (infer(networks, loader, rows, subsets) for rows in (train, dev))
     accuracy = (on_dev[0].logits.argmax(1) == dataset.targets[dev]).mean()
-    log.info("The trained network: dev accuracy %.1f", 100 * accuracy)
+    log.info("With the weights that are kept: dev accuracy %.1f", 100 * accuracy)
     on_probes = score_probes(probes, dataset.data, dev, dataset.modalities)
     everything = Labelled(on_train[0].outputs, dataset.targets[train])
 
@@ -94,17 +94,23 @@ def calibrate(
             ENOUGH_DEV_CLIPS, len(dev)
         ):
             chosen = present.any(1)
-        fit, held = chosen[train], chosen[dev]
+        train_mask, dev_mask = chosen[train], chosen[dev]
         fitted_on = everything
-        if has_every_class(train[fit]):
-            fitted_on = Labelled(train_outputs.outputs.take(fit), dataset.targets[train[fit]])
-        if not held.any():
-            held, dev_outputs = ~held, on_dev[0]
+        if has_every_class(train[train_mask]):
+            fitted_on = Labelled(
+                train_outputs.outputs.take(train_mask), dataset.targets[train[train_mask]]
+            )
+        if not dev_mask.any():
+            dev_mask, dev_outputs = ~dev_mask, on_dev[0]
         calibrations[subset] = calibration = Calibration.fit(
             common or statistics_of(fitted_on),
             fitted_on,
-            Labelled(dev_outputs.outputs.take(held), dataset.targets[dev[held]]),
-            {name: on_probes[name].take(held) for name in on_probes if modality_of(name) in subset},
+            Labelled(dev_outputs.outputs.take(dev_mask), dataset.targets[dev[dev_mask]]),
+            {
+                name: on_probes[name].take(dev_mask)
+                for name in on_probes
+                if modality_of(name) in subset
+            },
             settings.seed,
         )
         if settings.threshold != "quantile":

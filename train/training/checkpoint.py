@@ -42,7 +42,7 @@ class Checkpoint:
         self.steps = 0
         self.seconds = 0.0
         self.loss = torch.zeros((), device=device)
-        """These three are of the epoch under way, and the loss is a sum."""
+        """`steps`, `seconds` and the summed `loss` are those of the epoch under way."""
         gpus = torch.cuda.default_generators if device.type == "cuda" else ()
         self._generators = [torch.default_generator, *gpus[device.index or 0 :][:1]]
         self._random: dict[str, Any] = {}

@@ -44,7 +44,7 @@ def infer(
     """
     subsets = subsets or [networks[0].shape.modalities]
     results: list[Inferred] = []
-    for positions, copies in _started(networks, loader, rows, subsets):
+    for positions, copies in _pipelined_batches(networks, loader, rows, subsets):
         batches = [[wait() for wait in waits] for waits in copies]
         results = results or [
             Inferred(*(np.empty((len(rows), array.shape[1]), np.float32) for array in arrays))
@@ -56,7 +56,7 @@ def infer(
     return results
 
 
-def _started(
+def _pipelined_batches(
     networks: Sequence[Method],
     loader: BatchLoader,
     rows: np.ndarray,

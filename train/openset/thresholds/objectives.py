@@ -12,11 +12,11 @@ class ClassOutcomes(NamedTuple):
     """Largest softmax probabilities, sorted."""
 
     true_positives: np.ndarray
-    """Of the class's clips that were given the class."""
+    """For the class's clips that were predicted as the class."""
     false_negatives: np.ndarray
-    """Of its clips that were given another."""
+    """For its clips that were predicted as another."""
     false_positives: np.ndarray
-    """Of other classes' clips that were given this one."""
+    """For other classes' clips that were predicted as this one."""
 
     def objectives(self, thresholds: np.ndarray) -> np.ndarray:
         """(thresholds, 2): the share of the class accepted and right (CC), and the precision."""
@@ -30,7 +30,7 @@ class ClassOutcomes(NamedTuple):
     def front(self, cap: float) -> np.ndarray:
         """The largest threshold for each pair of objectives that no other beats, ascending.
 
-        Both objectives are steps, which change only at the probabilities of clips given the class.
+        Both objectives are steps, which change only at the probabilities of clips predicted as it.
         """
         edges = np.unique(np.concatenate([self.true_positives, self.false_positives]))
         candidates = np.append(np.nextafter(edges[(edges > LOWEST) & (edges <= cap)], 0), cap)
@@ -50,8 +50,8 @@ def pareto(outcomes: ClassOutcomes, cap: float) -> float:
     return float(outcomes.front(cap)[-1])
 
 
-def normal(outcomes: ClassOutcomes, largest: bool) -> float:
-    """Normal thresholding: on the grid, the most clips right, and then the fewest misread."""
+def normal_threshold(outcomes: ClassOutcomes, largest: bool) -> float:
+    """On the grid, the most true positives accepted, and then the fewest false negatives."""
     right, false_negatives = (
         _above(outcomes.true_positives, GRID),
         _above(outcomes.false_negatives, GRID),

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from mintood.train.openset.rule import DecisionRule
 from mintood.train.openset.scorers import Outputs
-from mintood.train.openset.thresholds.objectives import ClassOutcomes, normal, pareto
+from mintood.train.openset.thresholds.objectives import ClassOutcomes, normal_threshold, pareto
 
 MIN_CLIPS = 5
 """A class with fewer takes the threshold that the rule gives all classes together."""
@@ -64,7 +64,7 @@ class Outcomes:
             rows = slice(None) if number is None else self.truth == number
             return -float(np.median(self.distance[rows]))
         if rule.threshold == "nt":
-            return normal(self.of_class(number), largest=rule.ties == "largest")
+            return normal_threshold(self.of_class(number), largest=rule.ties == "largest")
         if rule.threshold == "pareto":
             return pareto(self.of_class(number), rule.threshold_cap)
         from mintood.train.openset.thresholds.nsga2 import search

@@ -32,7 +32,7 @@ def quantile_threshold(dev: np.ndarray, accept: float, extrapolate: bool) -> flo
 
 
 def coverage_interval(dev_clips: int, accept: float, extrapolate: bool) -> CoverageInterval:
-    """Of `quantile_threshold`, over the dev sets of this size that could have been drawn."""
+    """What `quantile_threshold` really accepts, over all dev sets of this size."""
     rank = _rank(dev_clips, accept)
     expected = 1 - rank / (dev_clips + 1)
     low, high = betaincinv(dev_clips + 1 - rank, rank, [0.05, 0.95])
