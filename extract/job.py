@@ -74,9 +74,8 @@ def extract(
         if count > 1:
             receipts = Receipts(out, plan.rows, plan.recipe, count)
             records = [record for _, record in result.records]
-            receipts.write(
-                part, result, build_index(shards, plan.recipe, records).shards, listed_ns
-            )
+            used = build_index(shards, plan.recipe, records).shards
+            receipts.write(part, result, used, listed_ns)
             if (whole := receipts.collect()) is None:
                 # A few bad clips may all fall to one part: the limit is for the whole job.
                 check_failures(failures, len(plan.rows), options)

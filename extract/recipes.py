@@ -8,14 +8,8 @@ from pathlib import Path
 from mintood.extract.options import Options
 from mintood.runtime.errors import UsageError
 from mintood.runtime.weights import Weights, depth_of
-from mintood.store.features import (
-    FEATURES,
-    LAST,
-    MODALITIES,
-    modality_of,
-    model_option,
-    ordered_modalities,
-)
+from mintood.store import features
+from mintood.store.features import FEATURES, modality_of, model_option, ordered_modalities
 from mintood.store.recipe import IMPORTED, Recipe
 from mintood.store.upgrade_store import FORMER_DEFAULTS
 
@@ -35,7 +29,7 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
         recipe = _with_preset(recipe, options.preset, is_new=not existing)
 
     for name, changes in options.changes.items():
-        if changes.get("model") == "never" and name not in MODALITIES:
+        if changes.get("model") == "never" and name not in features.MODALITIES:
             recipe = recipe.without(name)
         elif name in recipe.features or "model" in changes:
             defaults = next(iter(FEATURES[name].presets.values()))
@@ -102,7 +96,7 @@ def _within_depth(recipe: Recipe, name: str, options: Options) -> Recipe:
             raise UsageError(f"{model.name} has {depth} layers, so there is no layer {layers[-1]}.")
         if layers[-1] > depth:
             log.info("%s has only %d layers: stopping at its last.", model.name, depth)
-        layers = tuple(depth if layer == LAST else min(layer, depth) for layer in layers)
+        layers = tuple(depth if layer == features.LAST else min(layer, depth) for layer in layers)
         recipe = recipe.changed(name, **{option: layers if option == "layers" else layers[0]})
     return recipe
 

@@ -69,9 +69,7 @@ def next_index(
     fresh = {record.id for record in records}
     if not prune:
         absent = [clip for id, clip in (unowned | own).items() if id not in fresh]
-        failing = _failing_but_listed(
-            absent, plan, {failure.id for failure in failures}, many_failed
-        )
+        failing = _failing_but_listed(absent, plan, {id for id, _ in failures}, many_failed)
         order |= {record.id: order[row] for row, record in failing}
         records += [before[clip.id] if clip.id in theirs else clip for _, clip in failing]
         if failing:
@@ -83,9 +81,7 @@ def next_index(
     sources = others.copy()
     sources.insert(old.sources.index(replaced[0]) if replaced else len(others), source)
     # A source known only by name keeps its options for as long as any clip has no source.
-    sources = [
-        known if known.paths or known.ids else replace(known, failed=[]) for known in sources
-    ]
+    sources = [s if s.paths or s.ids else replace(s, failed=[]) for s in sources]
     sources = [known for known in sources if known.paths or known.ids or unowned]
     clips = before | {record.id: record for record in records}
     ids = dict.fromkeys([*(id for known in sources for id in known.ids), *unowned])
@@ -108,9 +104,7 @@ def only_other_sources_changed(plan: Plan, now: Index, out: Path) -> bool:
     def ours(index: Index | None) -> tuple[list[Source], list[Record]]:
         if index is None:
             return [], []
-        sources = [
-            known for known in index.sources if known.locations(out) & plan.source.locations(out)
-        ]
+        sources = [s for s in index.sources if s.locations(out) & plan.source.locations(out)]
         own = ids.union(*(known.ids for known in sources))
         return sources, [record for record in index.records() if record.id in own]
 
@@ -230,12 +224,8 @@ def _failing_but_listed(
                 labelled = clip._replace(label=row.label, split=row.split, columns=row.columns)
                 kept.append((row.id, labelled))
                 break
-            if (
-                many_failed
-                and row.id == clip.id
-                and clip.content
-                and not _lost_its_words(row, clip)
-            ):
+            is_same_row = row.id == clip.id and clip.content and not _lost_its_words(row, clip)
+            if many_failed and is_same_row:
                 kept.append((row.id, clip))
                 break
     return kept
@@ -279,15 +269,14 @@ def _check_nothing_lost(old: Index, new: Index, shards: Shards, ids: Sequence[st
     for name in wanted.stored:
         from_words = FEATURES[name].input == "transcript"
         column = "transcript" if from_words else "content"
+        is_encoded = from_words and name in recipe.stored
         had = old.places[modality_of(name)]["steps"][was] > 0
         lost = [
             ids[i]
             for i in np.flatnonzero(had & (new.places[name]["steps"][now] == 0))
             if (content := new.table[column][now[i]]) == old.table[column][was[i]]
             # Unreadable words are stored with no steps.
-            if not (
-                from_words and name in recipe.stored and shards.has(name, recipe.key(name, content))
-            )
+            if not (is_encoded and shards.has(name, recipe.key(name, content)))
         ]
         if lost:
             raise MintoodError(

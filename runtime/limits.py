@@ -64,9 +64,7 @@ def _check_nesting(document: Any, where: object) -> None:
         nested = [value for value in level if isinstance(value, dict | list)]
         if not nested:
             return
-        level = [
-            x for value in nested for x in (value.values() if isinstance(value, dict) else value)
-        ]
+        level = [x for v in nested for x in (v.values() if isinstance(v, dict) else v)]
     raise _too_deep(where)
 
 

@@ -154,9 +154,7 @@ def _download(weights: Weights, option: str, patient: bool) -> Path:
             if is_ours or (weights.digest and weights.digest == _folder_digest(cached)):
                 return cached
         files = hub.list_files(name, revision, is_cached=bool(cached) and not patient)
-        formats = next(
-            (patterns for patterns in _FORMATS if fnmatch.filter(files, patterns[0])), ()
-        )
+        formats = next((globs for globs in _FORMATS if fnmatch.filter(files, globs[0])), ())
         if not (formats and "config.json" in files):
             raise LookupError("it has no config.json, or no weights that torch can read")
         wanted: Any = {"allow_patterns": [*_CONFIG_FILES, *formats], "ignore_patterns": "*/*"}

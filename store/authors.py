@@ -170,14 +170,9 @@ def _read_records(path: Path, corpus: _Corpus, split: str | None) -> list[Record
                 f"{path}, line {line}: {label!r} is not a label of {corpus.name}. Use one of"
                 f" {', '.join(corpus.codes)}."
             )
-        records.append(
-            Record(
-                "_".join(cells[:at]),
-                transcript=cells[at],
-                label=label or None,
-                split="test" if label == _OOD else split,
-            )
-        )
+        own = "test" if label == _OOD else split
+        record = Record("_".join(cells[:at]), transcript=cells[at], label=label or None, split=own)
+        records.append(record)
     return records
 
 

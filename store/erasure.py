@@ -68,9 +68,7 @@ def collect_garbage(path: Path, everything: bool = False, dry_run: bool = False)
             and not (file in unlisted and _is_redundant(file, live))
         }
         garbage = {file.name: file for file in [*mixed, *unused] if file not in spared}
-        shared_with = [
-            other for other, theirs in neighbours.items() if garbage.keys() & theirs.shards
-        ]
+        shared_with = [other for other in neighbours if garbage.keys() & neighbours[other].shards]
         for other in shared_with:
             for name in neighbours[other].shards:
                 garbage.pop(name, None)

@@ -110,9 +110,7 @@ class Recipe:
             return "never"
         model = self.model(name)
         title = f"{model.name} ({model.digest[:8]})" if len(model.digest) == 32 else model.name
-        options = [
-            _in_words(name, *option) for option in self[name].items() if option[0] != "model"
-        ]
+        options = [_in_words(name, *pair) for pair in self[name].items() if pair[0] != "model"]
         return ", ".join([title, *options])
 
 

@@ -13,17 +13,11 @@ _RENAMED = {
     "principal": "Subspace.directions",
     "vim_scale": "Subspace.vim_scale",
     "means": "class_means",
-    "blend_weights": "stacking.weights",
-    "blend_shares": "stacking.shares",
-} | {
-    f"on{split}_{old}": f"outcomes_{split}.{new}"
-    for split in ("train", "dev")
-    for old, new in zip(
-        ("truth", "guessed", "chance", "distance"),
-        ("truth", "predicted", "probability", "distance"),
-        strict=True,
-    )
+    "guessed": "predicted",
+    "chance": "probability",
 }
+_GROUPS = {"dev": "dev", "blend": "stacking", "fitted": "thresholds"}
+_GROUPS |= {"ontrain": "outcomes_train", "ondev": "outcomes_dev"}
 
 
 def upgrade_config(config: dict[str, Any], folder: Path) -> None:
@@ -44,11 +38,13 @@ def upgrade_calibration(arrays: dict[str, np.ndarray], version: int) -> dict[str
     if version < 3:  # its threshold stops at the lowest dev score
         arrays = arrays | {"extrapolates": np.array(False)}
     if version < 4:
-        arrays = {
-            _RENAMED.get(name) or name.replace("dev_", "dev.", 1): array
-            for name, array in arrays.items()
-        }
+        arrays = {_renamed(name): array for name, array in arrays.items()}
         arrays["Gaussians.normalize"], arrays["Subspace.normalize"] = arrays["unit"]
-        for name in [name for name in arrays if name.startswith("fitted_")]:
-            arrays[name.replace("fitted_", "thresholds.")] = arrays[name]
     return arrays
+
+
+def _renamed(name: str) -> str:
+    group, _, rest = name.partition("_")
+    if group in _GROUPS:
+        return f"{_GROUPS[group]}.{_RENAMED.get(rest, rest)}"
+    return _RENAMED.get(name, name)

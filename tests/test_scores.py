@@ -28,7 +28,7 @@ from mintood.train.openset.scorers import (
     fit_statistics,
     score_outputs,
 )
-from mintood.train.openset.thresholds.quantile import coverage_interval, quantile_threshold
+from mintood.train.openset.thresholds import quantile
 
 RNG = np.random.default_rng(0)
 TARGETS = np.repeat([0, 1, 2], [60, 30, 10])
@@ -89,7 +89,7 @@ def test_calibration_error():
 
 def test_the_coverage_interval_is_what_many_dev_sets_give():
     thresholds = np.sort(np.random.default_rng(0).random((20_000, 59)), 1)[:, 2]
-    interval = coverage_interval(59, 0.95, extrapolate=False)
+    interval = quantile.coverage_interval(59, 0.95, extrapolate=False)
     expected = 1 - thresholds.mean(), *np.quantile(1 - thresholds, [0.05, 0.95])
     assert interval[1:] == pytest.approx(100 * np.array(expected), abs=0.2)
 
@@ -199,8 +199,8 @@ def test_after_rejection():
 )
 def test_the_threshold_has_the_finite_sample_correction(clips, accept, rank):
     dev = np.arange(1.0, clips + 1)
-    assert quantile_threshold(dev, accept, extrapolate=False) == rank
-    assert quantile_threshold(dev, 1.0, extrapolate=False) == -np.inf
+    assert quantile.threshold(dev, accept, extrapolate=False) == rank
+    assert quantile.threshold(dev, 1.0, extrapolate=False) == -np.inf
 
 
 @pytest.mark.parametrize("clips", [3, 8])
@@ -208,7 +208,7 @@ def test_too_few_dev_clips_still_give_the_share_that_was_asked_for(clips):
     draws = np.sort(np.random.default_rng(0).normal(size=(2000, clips)))
 
     def accepted(extrapolates):
-        return ndtr([-quantile_threshold(dev, 0.95, extrapolates) for dev in draws]).mean()
+        return ndtr([-quantile.threshold(dev, 0.95, extrapolates) for dev in draws]).mean()
 
     assert accepted(True) == pytest.approx(0.95, abs=0.01)
     assert accepted(False) == pytest.approx(clips / (clips + 1), abs=0.01)  # formats 1 and 2

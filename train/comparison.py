@@ -75,9 +75,8 @@ def compare(
     for seed in dict.fromkeys(seeds):
         for name, own in variants.items():
             values = {"method": "mintood", **settings, **own, "seed": seed}
-            runs[name, f"{_slug(name)}-seed{seed}"] = Run.plan(
-                store, values.pop("method"), values, splits
-            )
+            subfolder = f"{_slug(name)}-seed{seed}"
+            runs[name, subfolder] = Run.plan(store, values.pop("method"), values, splits)
     digests = {subfolder: run.digest for (_, subfolder), run in runs.items()}
     folder = Path(out) if out else _default_folder(store, digests)
     has_all_runs = _claim(folder, digests)
@@ -175,9 +174,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise UsageError(f"{path} is not TOML, nor a .json file of JSON: {error}.") from error
     variants = config.get("variants", {}) if isinstance(config, dict) else None
-    if not isinstance(variants, dict) or not all(
-        isinstance(own, dict) for own in variants.values()
-    ):
+    if not isinstance(variants, dict) or any(type(own) is not dict for own in variants.values()):
         raise UsageError(f"{path} must hold NAME = VALUE settings, and [variants.NAME] tables.")
     return config
 

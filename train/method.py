@@ -13,6 +13,7 @@ from mintood.runtime.errors import UsageError
 from mintood.store.features import MODALITIES, modality_of
 from mintood.train.networks.frames import Standardiser
 from mintood.train.networks.heads import CosineHead, LinearHead
+from mintood.train.networks.per_feature import besides_text, per_feature
 from mintood.train.networks.text import TextNetwork, TextShape
 from mintood.train.sequences import Batch, Inputs
 from mintood.train.settings import BEST, Settings, paper
@@ -71,10 +72,8 @@ class Method(nn.Module):
         self.shape = shape
         if shape.text:
             self.text: TextNetwork = type(self).text_type(shape.text, settings)
-        scaled = [name for name in shape.widths if name != "text" and settings.standardise]
-        self.standardisers = nn.ModuleDict(
-            {name: Standardiser(shape.widths[name]) for name in scaled}
-        )
+        scaled = besides_text(shape.widths) if settings.standardise else {}
+        self.standardisers = per_feature(scaled, Standardiser)
         self.rng = np.random.default_rng(settings.seed)
         """For random draws on the host. The loop reseeds it in every epoch."""
 

@@ -114,9 +114,8 @@ class Model:
         }
 
     def warn_if_dev_is_small(self, present: np.ndarray, rule: DecisionRule) -> None:
-        for subset in filter(
-            None, self.by_modalities(present) if rule.threshold == "quantile" else ()
-        ):
+        subsets = self.by_modalities(present) if rule.threshold == "quantile" else {}
+        for subset in filter(None, subsets):
             clips = self.calibrations[subset].dev_clips
             if has_too_few(clips, rule.accept) and not self.calibrations[subset].extrapolates:
                 log.warning(
@@ -129,9 +128,7 @@ class Model:
         clips = {name: data.column(name) for name in ("id", "label", "transcript", "start", "end")}
         labels = self.shape.labels
         modalities = self.all_modalities
-        is_of = np.array(
-            [[modality_of(name) == m for m in modalities] for name in self.shape.widths]
-        )
+        is_of = [[modality_of(name) == m for m in modalities] for name in self.shape.widths]
         arrays = chunk.rows, chunk.inferred.weights @ is_of, decisions.classes, *decisions
         return [
             Prediction(

@@ -19,15 +19,9 @@ from mintood.runtime.files import PARTIAL, file_digest, is_occupied, write_atomi
 from mintood.runtime.hardware import Hardware, skip_init
 from mintood.runtime.limits import read_json
 from mintood.runtime.outputs import set_aside
-from mintood.store import Recipe
+from mintood.store import Recipe, model_config
 from mintood.store.features import FEATURES
-from mintood.store.model_config import (
-    CONFIG,
-    DamagedModel,
-    read_config,
-    require_config,
-    write_config,
-)
+from mintood.store.model_config import CONFIG, DamagedModel
 from mintood.store.upgrade_model import upgrade_calibration
 from mintood.train.method import Method, Shape
 from mintood.train.methods import find_method
@@ -42,7 +36,7 @@ WEIGHTS, METRICS = "model.safetensors", "metrics.json"
 RESULTS = ("splits.csv", "predictions.csv", "report.html", METRICS)
 
 
-def model_config(method: str, network: Method, recipe: Recipe) -> dict[str, Any]:
+def make_config(method: str, network: Method, recipe: Recipe) -> dict[str, Any]:
     """What `config.json` says of a model."""
     facts = {"settings": asdict(network.settings), "recipe": recipe.to_json()}
     return {"mintood": version("mintood"), "method": method, **asdict(network.shape), **facts}
@@ -50,7 +44,7 @@ def model_config(method: str, network: Method, recipe: Recipe) -> dict[str, Any]
 
 def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -> Model:
     """`method_file` has the code of a user's method: loading never runs what the folder names."""
-    config = require_config(path)
+    config = model_config.require_config(path)
     _check_file(path, config, WEIGHTS)
     if config["method"].endswith(".py") and not method_file:
         raise MintoodError(f"{path} needs its method's code. Pass --method {config['method']}.")
@@ -67,12 +61,10 @@ def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -
         for member, network in enumerate(networks):
             network.load_state_dict(groups.pop(f"network{member or ''}"))
         arrays = {group: {k: v.numpy() for k, v in groups[group].items()} for group in groups}
-        calibrations = {
-            subset: Calibration.from_arrays(
-                upgrade_calibration(arrays.pop("+".join(subset)), config["version"])
-            )
-            for subset in modality_sets(shape.modalities)
-        }
+        calibrations = {}
+        for subset in modality_sets(shape.modalities):
+            saved = upgrade_calibration(arrays.pop("+".join(subset)), config["version"])
+            calibrations[subset] = Calibration.from_arrays(saved)
         probes = {group.removeprefix("probe_"): Probe(**saved) for group, saved in arrays.items()}
     except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise MintoodError(
@@ -106,17 +98,13 @@ class ModelFolder:
         if named or is_occupied(self.path):
             held = "a run with other settings or data" if named else "other files"
             raise MintoodError(
-                f"{self.path} holds {held}, and is left as it is. Choose another --out, or delete "
-                "it."
+                f"{self.path} holds {held}, and is left as it is. Delete it, or change --out."
             )
 
     def finished_metrics(self) -> dict[str, Any] | None:
         """None if the run is unfinished. Raises `DamagedModel` if it needs repair."""
-        config = read_config(self.path) or {}
-        if config.get("run") != self.run or not config.get("files", {}).keys() >= {
-            METRICS,
-            WEIGHTS,
-        }:
+        config = model_config.read_config(self.path) or {}
+        if config.get("run") != self.run or {METRICS, WEIGHTS} - {*config.get("files", ())}:
             return None
         for name in (WEIGHTS, METRICS):
             _check_file(self.path, config, name)
@@ -130,11 +118,8 @@ class ModelFolder:
     def trained_config(self) -> dict[str, Any] | None:
         """The run's config if its weights are whole, so that only its results need writing."""
         config = _intact_config(self.path)
-        return (
-            config
-            if config.get("run") == self.run and _is_unchanged(self.path, config, WEIGHTS)
-            else None
-        )
+        is_ours = config.get("run") == self.run
+        return config if is_ours and _is_unchanged(self.path, config, WEIGHTS) else None
 
     def back_up_edited_files(self) -> None:
         """Before repairing a finished run, keep every file that is not as it wrote it."""
@@ -143,13 +128,12 @@ class ModelFolder:
         if is_ours and METRICS not in config.get("files", ()):
             return  # unfinished, with nothing yet to edit
         for name in (WEIGHTS, *RESULTS, *([] if is_ours else [CONFIG])):
-            if (self.path / name).exists() and not (
-                is_ours and _is_unchanged(self.path, config, name)
-            ):
+            is_as_written = is_ours and _is_unchanged(self.path, config, name)
+            if (self.path / name).exists() and not is_as_written:
                 set_aside(self.path / name)
 
     def begin(self, config: dict[str, Any]) -> None:
-        write_config(self.path, config)
+        model_config.write_config(self.path, config)
 
     @contextmanager
     def removes_config_on_failure(self) -> Iterator[None]:
@@ -178,20 +162,13 @@ class ModelFolder:
         }
         save_tensors(self.path / WEIGHTS, tensors, {"run": self.run})
 
-    def finish(
-        self,
-        config: dict[str, Any],
-        metrics: dict[str, Any],
-        splits: str,
-        predictions: str,
-        report: str,
-    ) -> None:
-        """Write the results and every file's checksum, and delete what was needed to resume."""
-        contents = splits, predictions, report, json.dumps(metrics, indent=2)
+    def finish(self, config: dict[str, Any], metrics: dict[str, Any], *texts: str) -> None:
+        """Write `RESULTS` and every file's checksum, and delete what was needed to resume."""
+        contents = *texts, json.dumps(metrics, indent=2)
         for name, content in zip(RESULTS, contents, strict=True):
             write_atomically(self.path / name, content)
         files = {name: file_digest(self.path / name).hex() for name in (WEIGHTS, *RESULTS)}
-        write_config(self.path, config | {"files": files})
+        model_config.write_config(self.path, config | {"files": files})
         for path in self.path.iterdir():
             if re.fullmatch(r"checkpoint\d*\.safetensors", path.name) or path.match(f".*{PARTIAL}"):
                 path.unlink(missing_ok=True)
@@ -214,7 +191,7 @@ def _is_unchanged(path: Path, config: dict[str, Any], name: str) -> bool:
 def _intact_config(path: Path) -> dict[str, Any]:
     """Empty if there is none, or if it is damaged."""
     with suppress(DamagedModel):
-        return read_config(path) or {}
+        return model_config.read_config(path) or {}
     return {}
 
 

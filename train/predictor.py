@@ -42,14 +42,14 @@ class Predictor:
     ) -> None:
         self.model = model
         self.labels, self.modalities = model.shape.labels, model.shape.modalities
+        self._wanted = " or ".join(self.modalities)
         self._hardware = device, precision
         self._recipe = replace(model.recipe, modalities=self.modalities, segment=None)
         for name, location in encoders.items():
             if name not in self._recipe.features:
                 raise UsageError(f"This model uses no {name} encoder.")
-            self._recipe = self._recipe.changed(
-                name, model=self._recipe.model(name).moved_to(location)
-            )
+            moved = self._recipe.model(name).moved_to(location)
+            self._recipe = self._recipe.changed(name, model=moved)
         self._encoders: Any = None
 
     @classmethod
@@ -104,9 +104,7 @@ class Predictor:
         sets: Iterable[FeatureSet]
         if isinstance(source, FeatureSet):
             if text is not None or has_arrays or any(extraction.values()):
-                raise UsageError(
-                    f"{source.name} is already extracted: it takes no options for that."
-                )
+                raise UsageError(f"{source.name} is already extracted, and takes no such option.")
             sets = [source]
         else:
             texts = None if text is None else _as_transcripts(text)
@@ -120,9 +118,7 @@ class Predictor:
         rule = trained.parse(asdict(trained) | changes) if changes else trained
         changeable = [field.name for field in fields(DecisionRule) if field.name != "seed"]
         if fixed := [name for name in changes if name.replace("-", "_") not in changeable]:
-            raise UsageError(
-                f"{fixed[0]} was fixed in training. These can change: {', '.join(changeable)}."
-            )
+            raise UsageError(f"{fixed[0]} was fixed in training, unlike {', '.join(changeable)}.")
         warn_if_unused(rule, changes)
         return rule
 
@@ -130,9 +126,7 @@ class Predictor:
         if not (has_media or has_text):
             raise UsageError("Give clips to predict on, or a sentence with --text.")
         if not has_media and "text" not in self.modalities:
-            raise MintoodError(
-                f"This model reads {' and '.join(self.modalities)}, not text. Give it a clip."
-            )
+            raise MintoodError(f"This model reads {self._wanted}, not text. Give it a clip.")
         if has_media and IMPORTED in map(self._recipe.model, self._recipe.stored):
             raise MintoodError(
                 "This model was trained on imported features, which cannot be made from media. "
@@ -154,57 +148,48 @@ class Predictor:
         self, sets: Iterable[FeatureSet], rule: DecisionRule, group: bool
     ) -> list[Prediction]:
         predictions: list[Prediction] = []
-        rejected: list[list[np.ndarray]] = []  # for each chunk, the features to group its clips by
-        name = None
+        rejected = []  # for each chunk, the features to group its rejected clips by
+        data = None
         for data in sets:
-            name = data.name
-            probed = [
-                n for n in data.recipe.stored if FEATURES[n].role == "probe" and data.steps(n).any()
-            ]
+            probed = [name for name in data.recipe.stored if FEATURES[name].role == "probe"]
             for chunk in self.model.forward(data, self._predictable_rows(data, rule), rule.scorer):
                 decisions = decide(chunk.groups, rule)
                 predictions += self.model.predictions(data, chunk, decisions)
                 if group and (is_ood := decisions.classes == OOD).any():
-                    pooled = [data.pooled(n, chunk.rows[is_ood]) for n in probed]
+                    pooled = [data.pooled(name, chunk.rows[is_ood]) for name in probed]
                     rejected.append([chunk.inferred.features[is_ood], *pooled])
-        if name and not predictions:
-            wanted = " or ".join(self.modalities)
-            raise MintoodError(f"No clip in {name} has {wanted}, which this model reads.")
-        if rejected:
-            views = [np.concatenate(arrays) for arrays in zip(*rejected, strict=False)]
-            found = zip(
-                *find_groups([view for view in views if not np.isnan(view).any()]), strict=True
-            )
-            unknown = [i for i, p in enumerate(predictions) if p.decision == UNKNOWN]
-            for i, (number, cosine) in zip(unknown, found, strict=True):
-                predictions[i] = replace(
-                    predictions[i], group=int(number), typicality=float(cosine)
-                )
-        return predictions
+        if data and not predictions:
+            raise MintoodError(f"No clip in {data.name} has {self._wanted}, which the model reads.")
+        return _grouped(predictions, rejected) if rejected else predictions
 
     def _predictable_rows(self, data: FeatureSet, rule: DecisionRule) -> np.ndarray:
-        model = self.model
+        model, ids = self.model, data.column("id")
         check_recipe(data, model.recipe, self._recipe.stored, "the model's")
         present = presence(data, self.modalities, model.settings)
         usable = is_predictable(data, model.all_modalities, model.settings)
         model.warn_if_dev_is_small(present[usable], rule)
-        for rows, message in (
-            (~usable & usable.any(), "No prediction for %s: they have no %s."),
-            (
-                usable & ~present.any(1),
-                "Unknown for lack of readable input: %s (no %s).",
-            ),
-        ):
-            if rows.any():
-                ids = [*compress(data.column("id"), rows)]
-                log.warning(message, format_list(ids), " or ".join(self.modalities))
+        if usable.any() and (skipped := [*compress(ids, ~usable)]):
+            log.warning(
+                "No prediction for %s: they have no %s.", format_list(skipped), self._wanted
+            )
+        if empty := [*compress(ids, usable & ~present.any(1))]:
+            log.warning("Unknown, for lack of readable %s: %s.", self._wanted, format_list(empty))
         return np.flatnonzero(usable)
 
 
-def _as_transcripts(text: Any) -> list[str | None]:
-    texts: Any = (
-        [text] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else [*text]
-    )
+def _grouped(predictions: list[Prediction], chunks: list[list[np.ndarray]]) -> list[Prediction]:
+    """Group the rejected clips by each feature that all of them have."""
+    views = zip(*chunks, strict=True)
+    complete = [view for view in views if all(a.size and np.isfinite(a).all() for a in view)]
+    groups, cosines = find_groups([np.concatenate(arrays) for arrays in complete])
+    unknown = [i for i, prediction in enumerate(predictions) if prediction.decision == UNKNOWN]
+    for i, number, cosine in zip(unknown, groups.tolist(), cosines.tolist(), strict=True):
+        predictions[i] = replace(predictions[i], group=number, typicality=cosine)
+    return predictions
+
+
+def _as_transcripts(text: Any) -> list[Any]:
+    texts = [text] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else [*text]
     if wrong := [item for item in texts if not isinstance(item, str | None)]:
         raise UsageError(f"text is a string, or a list of strings and None. Got {wrong[0]!r:.40}.")
     return texts

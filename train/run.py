@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.runtime.files import lock_folder
@@ -24,7 +24,7 @@ from mintood.train.evaluation.evaluate import evaluate
 from mintood.train.method import Method
 from mintood.train.methods import find_method
 from mintood.train.model import Model
-from mintood.train.model_folder import ModelFolder, load_model, model_config
+from mintood.train.model_folder import ModelFolder, load_model, make_config
 from mintood.train.openset.probes import Probe
 from mintood.train.settings import Settings, warn_if_unused
 from mintood.train.training.build import build_networks
@@ -40,6 +40,13 @@ class Result:
     folder: Path
     metrics: dict[str, Any]
     """The content of `metrics.json`."""
+
+
+class _Built(NamedTuple):
+    dataset: Dataset
+    """Without its uninformative modalities."""
+    probes: dict[str, Probe]
+    networks: list[Method]
 
 
 def train(
@@ -83,16 +90,12 @@ class Run:
         """`values` are the settings that differ from their preset."""
         method = method if method.endswith(".py") else method.lower()
         method_type = find_method(method)
-        settings = _applicable_settings(
-            method_type.configure(values), method_type, Path(method).stem, data
-        )
+        settings = _applicable_settings(method_type.configure(values), method_type, data)
         warn_if_unused(settings, values)
         dataset = Dataset.of(data, settings, splits)
         if settings.is_published:
             _refuse_downsampled(dataset, settings)
-        outliers = (
-            find_outliers(settings.real_ood, dataset, settings) if settings.real_ood else None
-        )
+        outliers = find_outliers(dataset, settings)
         recipe = _used_recipe(dataset, settings)
         facts = [
             Path(method).read_text() if method.endswith(".py") else method,
@@ -135,7 +138,7 @@ class Run:
                 remedy = f"--set batch_size below {self.settings.batch_size}"
                 with folder.removes_config_on_failure(), hardware.memory_guard(remedy):
                     built = built or self._build(hardware, text_model)
-                    model, config = self._train(*built, folder, hardware)
+                    model, config = self._train(built, folder, hardware)
             evaluation = evaluate(model, self.dataset, config)
             folder.finish(config, *evaluation)
         return Result(path, evaluation.metrics)
@@ -146,10 +149,7 @@ class Run:
             used = [name for name in names if FEATURES[name].modality in self.dataset.modalities]
             data.verify([array for name in used for array in array_names(name)])
 
-    def _build(
-        self, hardware: Hardware, text_model: str | None
-    ) -> tuple[Dataset, dict[str, Probe], list[Method]]:
-        """The dataset without its uninformative modalities, its probes, and untrained networks."""
+    def _build(self, hardware: Hardware, text_model: str | None) -> _Built:
         dataset, settings = self.dataset, self.settings
         pooled = cache(lambda name: dataset.data.pooled(name, dataset.fit_rows))
         needed = self.method_type.needs_under(settings)
@@ -165,19 +165,13 @@ class Run:
         networks = build_networks(self.method_type, settings, dataset, uninformative, text_model)
         for network in networks:
             hardware.move(network)
-        return dataset, fit_probes(dataset, pooled, settings), networks
+        return _Built(dataset, fit_probes(dataset, pooled, settings), networks)
 
-    def _train(
-        self,
-        dataset: Dataset,
-        probes: dict[str, Probe],
-        networks: list[Method],
-        folder: ModelFolder,
-        hardware: Hardware,
-    ) -> tuple[Model, dict[str, Any]]:
+    def _train(self, built: _Built, folder: ModelFolder, hardware: Hardware) -> tuple[Model, Any]:
         """Fit, calibrate and save. Returns the model and its config."""
+        dataset, probes, networks = built
         recipe = _used_recipe(dataset, self.settings)
-        config = model_config(self.method, networks[0], recipe)
+        config = make_config(self.method, networks[0], recipe)
         config |= {"run": self.digest, "store": Path(dataset.data.name).name}
         folder.begin(config)
         log.info(
@@ -202,16 +196,14 @@ class Run:
         return model, config | {"epochs": history}
 
 
-def _applicable_settings(
-    settings: Settings, method: type[Method], name: str, data: FeatureSet
-) -> Settings:
+def _applicable_settings(settings: Settings, method: type[Method], data: FeatureSet) -> Settings:
     """The settings, less what the method or the data has no use for."""
     needs = method.needs_under(settings)
     given = settings.modalities or (*data.modalities, *needs)
     if lacking := [modality for modality in needs if modality not in given]:
-        raise UsageError(f"The method {name} needs {lacking[0]}: add it to --modalities.")
+        raise UsageError(f"This method needs {lacking[0]}: add it to --modalities.")
     if method.uses_real_ood and not settings.real_ood:
-        raise UsageError(f"The method {name} needs --real-ood STORE.")
+        raise UsageError("This method needs --real-ood STORE.")
     modalities = tuple(modality for modality in given if modality in method.reads) or method.reads
     changes: dict[str, Any] = {"real_ood": settings.real_ood if method.uses_real_ood else None}
     for key, feature in FEATURES.items():
@@ -229,11 +221,10 @@ def _applicable_settings(
 
 def _used_recipe(dataset: Dataset, settings: Settings) -> Recipe:
     """The data's, less the features that only a probe would read and that the run does not use."""
-    used = [name for name in dataset.features("probe") if getattr(settings, FEATURES[name].setting)]
     recipe = dataset.data.recipe
-    return recipe.without(
-        *(n for n in recipe.features if FEATURES[n].role == "probe" and n not in used)
-    )
+    unused = {name for name in recipe.features if FEATURES[name].role == "probe"}
+    unused -= {n for n in dataset.features("probe") if getattr(settings, FEATURES[n].setting)}
+    return recipe.without(*unused)
 
 
 def _refuse_downsampled(dataset: Dataset, settings: Settings) -> None:
@@ -245,6 +236,5 @@ def _refuse_downsampled(dataset: Dataset, settings: Settings) -> None:
     if found:
         raise MintoodError(
             f"The preset {settings.preset} needs every frame and every audio step of one layer, "
-            f"and {dataset.data.name} keeps fewer ({'; '.join(found)}). Extract with `--preset "
-            "paper`."
+            f"and {dataset.data.name} has fewer ({'; '.join(found)}). Extract with --preset paper."
         )

@@ -25,9 +25,8 @@ class Sequences:
     @cached_property
     def mask(self) -> Tensor:
         """(clips, steps), true at real steps."""
-        return to_device(
-            np.arange(self.values.shape[1]) < self.lengths[:, None], self.values.device
-        )
+        steps = np.arange(self.values.shape[1])
+        return to_device(steps < self.lengths[:, None], self.values.device)
 
     @property
     def present(self) -> Tensor:
@@ -51,9 +50,7 @@ class Sequences:
     def join(cls, batches: Sequence["Sequences"]) -> "Sequences":
         """The clips of several batches, as one."""
         steps = max(batch.values.shape[1] for batch in batches)
-        padded = [
-            F.pad(batch.values, (0, 0, 0, steps - batch.values.shape[1])) for batch in batches
-        ]
+        padded = [F.pad(b.values, (0, 0, 0, steps - b.values.shape[1])) for b in batches]
         return cls(torch.cat(padded), np.concatenate([batch.lengths for batch in batches]))
 
 
@@ -79,11 +76,11 @@ class Batch:
 
     def only(self, modalities: Sequence[str]) -> "Batch":
         """As if every clip lacked the other modalities."""
-        hidden = [name for name in self.inputs if modality_of(name) not in modalities]
         none = np.zeros(len(self), bool)
-        return replace(
-            self, inputs=self.inputs | {name: self.inputs[name].only(none) for name in hidden}
-        )
+        hidden = {
+            n: s.only(none) for n, s in self.inputs.items() if modality_of(n) not in modalities
+        }
+        return replace(self, inputs=self.inputs | hidden)
 
 
 class Packing:

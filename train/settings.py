@@ -17,17 +17,10 @@ from mintood.train.openset.scorers import SCORERS
 
 log = logging.getLogger(__name__)
 
-Preset = Literal[
-    "default",
-    "best",
-    "paper-mintrec",
-    "paper-meld",
-    "paper-iemocap",
-    "paper-thresholds",
-    "paper-adb",
-]
-PAPER_PRESETS = ("paper-mintrec", "paper-meld", "paper-iemocap")
+PaperPreset = Literal["paper-mintrec", "paper-meld", "paper-iemocap"]
 """The presets of the MIntOOD paper."""
+Preset = Literal["default", "best", PaperPreset, "paper-thresholds", "paper-adb"]
+PAPER_PRESETS = get_args(PaperPreset)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,10 +135,8 @@ def _converted(value: Any, kind: Any) -> Any:
     """click parses the value, once `none` and lists with commas are dealt with."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (UnionType, Union):
-        is_none = str(value).lower() in ("none", "auto")
-        return (
-            None if is_none else _converted(value, next(k for k in arguments if k is not NoneType))
-        )
+        other = next(argument for argument in arguments if argument is not NoneType)
+        return None if str(value).lower() in ("none", "auto") else _converted(value, other)
     if origin is tuple:
         items = [word.strip() for word in value.split(",")] if isinstance(value, str) else value
         return tuple(_converted(item, arguments[0]) for item in items if item != "")

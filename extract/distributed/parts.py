@@ -62,9 +62,8 @@ class Receipts:
     """The receipts of one job: one listing, one recipe, one number of parts."""
 
     def __init__(self, out: Path, rows: Sequence[Row], recipe: Recipe, count: int) -> None:
-        digest = hashlib.sha256(
-            repr((recipe.identities, recipe.modalities, recipe.segment)).encode()
-        )
+        identity = recipe.identities, recipe.modalities, recipe.segment
+        digest = hashlib.sha256(repr(identity).encode())
         for row in rows:
             # Not the path, which may differ from node to node.
             fields = row.id, row.file, row.start, row.end, row.transcript, row.label, row.split
@@ -83,12 +82,8 @@ class Receipts:
         is_newer = path.exists() and path.stat().st_mtime_ns > listed_ns
         if is_newer and listed_ns < json.loads(path.read_bytes())["listed_ns"] < time.time_ns():
             return  # a later attempt at this part has overtaken this one
-        receipt = {
-            "job": self.job,
-            "listed_ns": listed_ns,
-            "recipe": self.recipe.to_json(),
-            "shards": list(shards),
-        }
+        receipt = {"job": self.job, "listed_ns": listed_ns, "shards": list(shards)}
+        receipt["recipe"] = self.recipe.to_json()
         write_atomically(path, json.dumps(receipt | result._asdict()), like=self.out)
 
     def collect(self) -> TaskResult | None:
@@ -99,9 +94,7 @@ class Receipts:
                 "Waiting for parts %s. The last to finish writes the store.",
                 format_list(missing, 10),
             )
-            stale = [
-                part for part in missing if any(self.folder.glob(f"*-{part}-of-{self.count}.*"))
-            ]
+            stale = [n for n in missing if any(self.folder.glob(f"*-{n}-of-{self.count}.*"))]
             if stale:
                 log.info("Parts %s last ran on another listing or recipe.", format_list(stale, 10))
             return None

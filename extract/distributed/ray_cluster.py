@@ -36,9 +36,8 @@ def run_on_ray(task: ExtractionTask, out: Path, address: str) -> TaskResult:
         nodes = [node for node in nodes if node.get("GPU" if gpus else "CPU")]
         if not nodes:
             raise MintoodError(f"The Ray cluster at {address} has no workers yet. Start some.")
-        cores = max(
-            min(int(node.get("CPU", 0) // (node["GPU"] if gpus else 1)) for node in nodes), 1
-        )
+        fewest = min(node.get("CPU", 0) // (node["GPU"] if gpus else 1) for node in nodes)
+        cores = max(int(fewest), 1)
         count = gpus or sum(int(node["CPU"]) // cores for node in nodes)
         log.info("Ray: %d parts, each with %d cores%s", count, cores, " and a GPU" if gpus else "")
         # A task whose worker dies starts again elsewhere, and finds its finished shards.

@@ -56,7 +56,5 @@ class Encoders:
     def provenance(self) -> str:
         from imageio_ffmpeg import get_ffmpeg_version
 
-        libraries = (
-            f"{name} {version(name)}" for name in ("mintood", "torch", "transformers", "timm")
-        )
+        libraries = [f"{n} {version(n)}" for n in ("mintood", "torch", "transformers", "timm")]
         return ", ".join([str(self.hardware), *libraries, f"ffmpeg {get_ffmpeg_version()}"])

@@ -56,9 +56,8 @@ class AudioEncoder:
 
         strides, kernels = config.conv_stride, config.conv_kernel
         self.hop = math.prod(strides)
-        self.receptive_field = 1 + sum(
-            (size - 1) * math.prod(strides[:i]) for i, size in enumerate(kernels)
-        )
+        reaches = [(size - 1) * math.prod(strides[:i]) for i, size in enumerate(kernels)]
+        self.receptive_field = 1 + sum(reaches)
         self.pool = recipe["pool"]
         self.hardware = hardware
         self.limit = BatchLimit(hardware.batch_size(64, 4))
@@ -76,12 +75,8 @@ class AudioEncoder:
         count = math.ceil(steps * self.hop / (WINDOW_SECONDS * SAMPLE_RATE))
         window_steps = math.ceil(steps / count / self.pool) * self.pool
         starts = range(0, steps * self.hop, window_steps * self.hop)
-        return [
-            samples[
-                start : start + (window_steps - 1) * self.hop + self.receptive_field + self.hop - 1
-            ]
-            for start in starts
-        ]
+        length = window_steps * self.hop + self.receptive_field - 1
+        return [samples[start : start + length] for start in starts]
 
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:

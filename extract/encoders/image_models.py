@@ -106,11 +106,8 @@ def _geometry(processor: dict[str, Any]) -> tuple[int | None, float, bool]:
     size, cropped = processor.get("size") or {}, processor.get("crop_size") or {}
     square = size.get("height") if size.get("height") == size.get("width") else None
     resized = size.get("shortest_edge") or square
-    if (
-        processor.get("do_center_crop")
-        and resized
-        and cropped.get("height") == cropped.get("width")
-    ):
+    crops_square = processor.get("do_center_crop") and cropped.get("height") == cropped.get("width")
+    if crops_square and resized:
         return cropped["height"], min(cropped["height"] / resized, 1), bool(square)
     if "crop_pct" in processor and resized:  # ConvNeXt's and ResNet's crop only below 384 pixels
         return (resized, processor["crop_pct"], False) if resized < 384 else (resized, 1, True)
@@ -121,9 +118,8 @@ def _swin_in_timm(folder: Path, size: int) -> nn.Module | None:
     """The same network in timm's modules, for the tuned path. None if timm has no such Swin."""
     config = read_config(folder)
     usual = {"hidden_act": "gelu", "layer_norm_eps": 1e-5, "use_absolute_embeddings": False}
-    if config.get("model_type") != "swin" or any(
-        config.get(k, usual[k]) != usual[k] for k in usual
-    ):
+    is_usual = all(config.get(key, value) == value for key, value in usual.items())
+    if config.get("model_type") != "swin" or not is_usual:
         return None
     with loading(folder), skip_init():
         last_side = size / config["patch_size"] / 2 ** (len(config["depths"]) - 1)

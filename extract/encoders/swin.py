@@ -71,9 +71,7 @@ class Block(nn.Module):
         # Each is (windows * heads, tokens): rows of `qkv`'s output, a head wide.
         self.queries = (windows * 3 * heads + head).flatten(0, 1)
         padding = 0, -area % KEYS_ALIGNED_TO
-        self.keys, self.values = (
-            F.pad(self.queries + offset * heads, padding) for offset in (1, 2)
-        )
+        self.keys, self.values = (F.pad(self.queries + n * heads, padding) for n in (1, 2))
         self.back = (windows * heads + head).flatten().argsort()
 
         bias = attention._get_rel_pos_bias().detach().expand(len(windows), -1, -1, -1)

@@ -40,8 +40,6 @@ class VideoEncoder:
         device = self.hardware.device
         pixels = empty_on_host((len(pieces), *pieces[0].shape), torch.uint8, device)
         np.stack(pieces, out=pixels.numpy())
-        frames = torch.addcmul(self.shift, to_device(pixels, device), self.scale).to(
-            self.pixel_dtype
-        )
-        vectors = to_host_async(self.model(frames.permute(0, 3, 1, 2)).half())
+        frames = torch.addcmul(self.shift, to_device(pixels, device), self.scale)
+        vectors = to_host_async(self.model(frames.to(self.pixel_dtype).permute(0, 3, 1, 2)).half())
         return lambda: list(vectors()[:, None])

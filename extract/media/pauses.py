@@ -31,9 +31,7 @@ def find_utterances(power: np.ndarray) -> np.ndarray:
         if len(run) * STEP >= SHORTEST:
             start, end = max(run[0] * STEP - MARGIN, 0), (run[-1] + 1) * STEP + MARGIN
             while end - start > LONGEST:
-                first, last = (
-                    round((start + fraction * LONGEST) / STEP) for fraction in (0.4, 0.9)
-                )
+                first, last = (round((start + x * LONGEST) / STEP) for x in (0.4, 0.9))
                 cut = (first + decibels[first:last].argmin()) * STEP
                 spans.append((start, cut))
                 start = cut

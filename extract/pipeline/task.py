@@ -56,9 +56,7 @@ class ExtractionTask:
         encoders = encoders or Encoders(self.recipe, self.options.device, self.options.precision)
         encoders.use(self.recipe)
         (records, failures), media = self._identify(cache)
-        passes = {
-            name: TextPass(name, encoders, cache) for name in self.recipe.by_input["transcript"]
-        }
+        passes = {n: TextPass(n, encoders, cache) for n in self.recipe.by_input["transcript"]}
         reasons: dict[str, str] = {}  # for failure, by `Record.media` or by transcript
 
         def checked_text() -> dict[str, list[Record]]:
@@ -172,9 +170,8 @@ class ExtractionTask:
         for path, row in {row.path: row for row in self.rows}.items():
             if path in digests.large and path not in spanned:
                 names = media_features(self.recipe, row.file, row.transcript is None)
-                if reason := probe_clip(
-                    PendingClip(path, to_record(row, None), names), self.options
-                ):
+                clip = PendingClip(path, to_record(row, None), names)
+                if reason := probe_clip(clip, self.options):
                     del digests.unread[path]
                     digests.unreadable[path] = reason
 
@@ -205,9 +202,8 @@ def media_features(recipe: Recipe, file: str | None, transcribe: bool) -> tuple[
 def needed_features(recipe: Recipe, rows: Sequence[Row]) -> list[str]:
     """The recipe's entries that some row needs."""
     is_cut = recipe.segment == "pauses"
-    kinds = {
-        (cut_suffix(r.file)[1], is_cut or r.transcript is None) for r in rows if r.file and r.path
-    }
+    files = (row for row in rows if row.path)
+    kinds = {(cut_suffix(row.file or "")[1], is_cut or row.transcript is None) for row in files}
     names = {name for kind in kinds for name in media_features(recipe, *kind)}
     if recipe.transcriber in names or any(row.transcript for row in rows):
         names.update(recipe.by_input["transcript"])
@@ -228,9 +224,8 @@ def too_many_failed(failures: Sequence[Failure], total: int, options: Options) -
 
 
 def describe_failures(failures: Sequence[Failure], total: int) -> str:
-    return (
-        f"{len(failures):,} of {total:,} clips failed ({'; '.join(map(': '.join, failures[:3]))})."
-    )
+    first = "; ".join(map(": ".join, failures[:3]))
+    return f"{len(failures):,} of {total:,} clips failed ({first})."
 
 
 def check_failures(failures: Sequence[Failure], total: int, options: Options) -> None:

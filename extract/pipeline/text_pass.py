@@ -25,9 +25,7 @@ class TextPass:
     def __init__(self, name: str, encoders: Encoders, cache: ArrayCache) -> None:
         self.name, self.encoders, self.cache = name, encoders, cache
         self._model = encoders.recipe.model(name).name
-        self._remedy = (
-            f"A multilingual encoder is needed, such as {model_option(name)} {MULTILINGUAL}."
-        )
+        self._remedy = f"Use a multilingual encoder, such as {model_option(name)} {MULTILINGUAL}."
         self._checked: set[str] = set()
         self._unreadable: set[str] = set()
 

@@ -54,9 +54,7 @@ def _users_tables(tree: Tree) -> list[str]:
 def _run_folders(tree: Tree) -> list[str]:
     folders = {name.rpartition("/")[0] for name in tree.tables} - {""}
     marks = ("model.safetensors", "comparison.json")
-    return [
-        folder for folder in folders if any((tree.root / folder / mark).exists() for mark in marks)
-    ]
+    return [name for name in folders if any((tree.root / name / mark).exists() for mark in marks)]
 
 
 def is_metadata(path: Path) -> bool:

@@ -70,7 +70,5 @@ def _take_labels(segments: dict[str, list[str]]) -> tuple[dict[str, str], list[s
     distinct = {label.casefold().removesuffix("s") for label in labels.values() if label}
     if len(distinct) == 1 and distinct <= _CONTAINERS:
         return dict.fromkeys(labels, ""), []
-    deep = min(
-        (folder for folder, names in segments.items() if len(names) > depth + 1), default=None
-    )
+    deep = min((folder for folder in segments if len(segments[folder]) > depth + 1), default=None)
     return labels, [f"the outer folder is the label: {labels[deep]} for {deep}"] if deep else []

@@ -75,12 +75,9 @@ def _list(
     elif suffix in MEDIA_SUFFIXES:
         listing = list_file(source)
     elif suffix in TABLE_SUFFIXES | UNREAD_TABLE_SUFFIXES | {".txt"}:
-        return list_tables(
-            {source: split_mentioned(source.stem)},
-            chosen,
-            walk(media_root) if media_root else source.parent,
-            need_media=need_media,
-        )
+        tables = {source: split_mentioned(source.stem)}
+        beside = walk(media_root) if media_root else source.parent
+        return list_tables(tables, chosen, beside, need_media=need_media)
     else:
         raise MintoodError(
             f"{source} is not named like video, audio or a table (.csv, .tsv, .jsonl, .xlsx)."

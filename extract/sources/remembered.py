@@ -45,20 +45,16 @@ class SourceReader:
             if old and (source.columns or source.media_roots or source.segment):
                 with suppress(MintoodError):
                     listing, found = self._read_as(source, with_root=source.name == here.name)
-                    if _mostly_overlap(
-                        [row.id for row in listing.rows], source.ids or old.table["id"]
-                    ):
+                    ids = [row.id for row in listing.rows]
+                    if _mostly_overlap(ids, source.ids or old.table["id"]):
                         return listing, found
         return self._read_as(Source(""))
 
     def _read_as(self, before: Source, with_root: bool = True) -> tuple[Listing, Source]:
         options, here = self.options, real_path(self.path)
-        columns = before.columns | dict(options.columns or {})
-        remembered = [
-            f"--column {role}={name}"
-            for role, name in columns.items()
-            if role not in (options.columns or {})
-        ]
+        given = dict(options.columns or {})
+        columns = before.columns | given
+        remembered = [f"--column {role}={columns[role]}" for role in columns if role not in given]
         root = options.media_root and real_path(options.media_root)
         if not root and with_root and before.media_roots:
             # Relative first, so that a copied project reads its own media.

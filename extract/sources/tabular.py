@@ -85,11 +85,8 @@ def _refuse_unread_times(tables: Sequence[ParsedTable]) -> None:
             continue
         first: dict[str, Entry] = {}
         for entry in table.entries:
-            if (
-                entry.id
-                and entry.path
-                and (other := first.setdefault(entry.path, entry)).transcript != entry.transcript
-            ):
+            other = first.setdefault(entry.path, entry) if entry.id and entry.path else entry
+            if other.transcript != entry.transcript:
                 raise MintoodError(
                     f"{entry.where} gives {entry.file} other words than line {other.line}. If they "
                     f"are spans of it, choose among {format_list(list(table.columns.others), 12)} "

@@ -76,9 +76,8 @@ class Dataset:
                 "%s have no training clip: in the test they count as unknown.",
                 format_list(untaught),
             )
-        labels = _draw_known(
-            {name: sizes[name] for name in sorted(sizes.keys() - held_out)}, settings
-        )
+        known = {name: sizes[name] for name in sorted(sizes.keys() - held_out)}
+        labels = _draw_known(known, settings)
         if len(labels) < 2:
             raise MintoodError(
                 f"{data.name} leaves {len(labels)} known classes with training clips, and at "
@@ -97,9 +96,8 @@ class Dataset:
                 f"No training clip in {data.name} has {' or '.join(unseen)}. Leave it out of "
                 "--modalities."
             )
-        return cls(
-            data, modalities, labels, targets, train, dev, np.flatnonzero(splits == "test"), keys
-        )
+        test = np.flatnonzero(splits == "test")
+        return cls(data, modalities, labels, targets, train, dev, test, keys)
 
     def features(self, role: str, *modalities: str) -> list[str]:
         """The features with this `role` that some clip has, of `modalities` or of all in use."""
@@ -119,20 +117,14 @@ class Dataset:
         """Evenly spaced clips of every class: all of `rows`, if they are no more than `about`."""
         stride = math.ceil(len(rows) / about)
         targets = self.targets[rows]
-        return np.sort(
-            np.concatenate([rows[targets == target][::stride] for target in set(targets)])
-        )
+        return np.sort(np.concatenate([rows[targets == one][::stride] for one in set(targets)]))
 
     def digest(self) -> str:
         """Covers ids, labels, splits and features, and not where they are stored."""
         rows = np.concatenate([self.train, self.dev, self.test])
         sizes = [len(self.train), len(self.dev), len(self.test)]
-        facts = [
-            self.labels,
-            sizes,
-            self.targets[rows].tolist(),
-            self.input_digest(self.data, rows),
-        ]
+        inputs = self.input_digest(self.data, rows)
+        facts = [self.labels, sizes, self.targets[rows].tolist(), inputs]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     def input_digest(self, data: FeatureSet, rows: np.ndarray) -> str:
@@ -178,9 +170,10 @@ def _unknown_classes(
 
     def find(names: Sequence[str], must_exist: bool = False) -> set[str]:
         # A comma separates two labels, unless it is in one.
-        words = [
-            w for n in names for w in ([n] if normalize_label(n) in spellings else n.split(","))
-        ]
+        pieces = (
+            [name] if normalize_label(name) in spellings else name.split(",") for name in names
+        )
+        words = [word for piece in pieces for word in piece]
         if must_exist and (absent := [w for w in words if normalize_label(w) not in spellings]):
             raise MintoodError(
                 f"{data.name} has no label {format_list(absent)}. It has "

@@ -51,9 +51,7 @@ def complete_splits(
         group = _Group(_position(rows, names), rows, classes)
         strata[lacking if known else for_unassigned, stratum].append(group)
 
-    in_train = Counter(
-        label for label, split in zip(labels, splits, strict=True) if split == "train"
-    )
+    in_train = Counter(labels[row] for row, split in enumerate(splits) if split == "train")
     for wanted, stratum in sorted(strata, key=lambda key: (key[1] is None, key[0])):
         groups = sorted(strata[wanted, stratum], key=lambda group: group[:2])
         for split, group in zip(_draw(groups, wanted, in_train), groups, strict=True):
@@ -99,9 +97,7 @@ def _draw(groups: list[_Group], wanted: Sequence[str], in_train: Counter[Hashabl
     """The splits of groups in order of position. `in_train` counts each class's training clips."""
     total = sum(len(group.rows) for group in groups)
     splits = ["train"] * len(groups)
-    min_clips, max_clips = (
-        max(round(total * HELD_OUT * (1 + slack)), 1) for slack in (-SLACK, SLACK)
-    )
+    min_clips, max_clips = (max(round(total * HELD_OUT * x), 1) for x in (1 - SLACK, 1 + SLACK))
 
     def can_leave(at: int) -> bool:
         return all(in_train[label] > count for label, count in groups[at].classes.items())

@@ -36,11 +36,8 @@ class GroupKeys:
         """None throughout if the words are uninformative, as when actors all read one script."""
         texts = self.data.column("transcript")
         sentences = [normalize_sentence(text) if text else None for text in texts]
-        return (
-            [None] * len(texts)
-            if _are_uninformative(self._labelled_sentences(sentences))
-            else sentences
-        )
+        is_uninformative = _are_uninformative(self._labelled_sentences(sentences))
+        return [None] * len(texts) if is_uninformative else sentences
 
     @cached_property
     def sentences_to_keep_whole(self) -> Keys:

@@ -17,9 +17,11 @@ class Outliers(NamedTuple):
     rows: np.ndarray
 
 
-def find_outliers(path: str, dataset: Dataset, settings: Settings) -> Outliers:
-    """That store's OOD clips, or all if it marks none, less any that `dataset` has too."""
-    data, other = dataset.data, Store(path)
+def find_outliers(dataset: Dataset, settings: Settings) -> Outliers | None:
+    """Its OOD clips, or all if it marks none, less any that `dataset` has too."""
+    if not settings.real_ood:
+        return None
+    data, other = dataset.data, Store(settings.real_ood)
     check_recipe(other, data.recipe, dataset.features("network"), f"{data.name}'s")
     marks = {normalize_label(label) for label in (*settings.ood_label, "UNK", "oth")}
     marked = np.array([normalize_label(label or "") in marks for label in other.column("label")])

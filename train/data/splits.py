@@ -94,9 +94,8 @@ class _SplitMaker:
 
         self.given, self.labels = of_rows(keys.data.column("split")), of_rows(keys.labels)
         self.groups, self.sentences = of_rows(groups), of_rows(keys.sentences_to_keep_whole)
-        self.recordings, self.names = (
-            [*map(of_rows, x)] for x in (keys.recordings, keys.hash_keys)
-        )
+        self.recordings = [*map(of_rows, keys.recordings)]
+        self.names = [*map(of_rows, keys.hash_keys)]
         self.lacking = [name for name in ("dev", "test") if name not in self.given]
 
     def make(self, group_by: str | None) -> list[str]:
@@ -136,24 +135,18 @@ class _SplitMaker:
 
     def _draw(self, groups: Keys | None, sentences: Keys | None) -> list[str]:
         groupings = [*self.recordings, groups] if groups else self.recordings
-        given = inherit_splits(
-            self.given, groupings
-        )  # before a common phrase joins it all to train
+        given = inherit_splits(self.given, groupings)  # before a common phrase joins everything
         # Named by its speaker, a group stays put as the speaker gains clips.
         names = [groups, *self.names] if groups else self.names
-        return complete_splits(
-            given, self.labels, [*groupings, sentences] if sentences else groupings, names
-        )
+        groupings = [*groupings, sentences] if sentences else groupings
+        return complete_splits(given, self.labels, groupings, names)
 
     def _without_copies(self, splits: list[str]) -> list[str]:
         sentences_in = defaultdict(set)
         for sentence, split in zip(self.sentences, splits, strict=True):
             sentences_in[split].add(sentence)
-        earlier = {
-            "train": set(),
-            "dev": sentences_in["train"],
-            "test": sentences_in["train"] | sentences_in["dev"],
-        }
+        train, dev = sentences_in["train"], sentences_in["dev"]
+        earlier = {"train": set(), "dev": train, "test": train | dev}
         return [
             LEFT_OUT if sentence and split != given and sentence in earlier[split] else split
             for sentence, split, given in zip(self.sentences, splits, self.given, strict=True)

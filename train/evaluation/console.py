@@ -31,11 +31,8 @@ COVERAGE = (
 def show_result(folder: Path, metrics: dict[str, Any]) -> None:
     console = _console()
     test, clips = metrics["test"], metrics["clips"]
-    table = Table(
-        f"Test: {clips['test']:,} clips, {clips['test_ood']:,} of them unknown",
-        box=None,
-        pad_edge=False,
-    )
+    title = f"Test: {clips['test']:,} clips, {clips['test_ood']:,} of them unknown"
+    table = Table(title, box=None, pad_edge=False)
     table.add_column("%", justify="right")
     for metric, title in SHOWN.items():
         if metric in test:

@@ -12,21 +12,23 @@ from mintood.train.openset.rule import OOD, UNKNOWN
 
 MAX_LISTED, MAX_SHOWN = 1000, 3
 """So many of each kind are named in `metrics.json`, and on screen."""
+NOTICES = {
+    "test": "test clips copy a training clip's words or recording, and inflate these figures",
+    "dev": "dev clips copy a training clip's words or recording",
+    "conflicts": "sentences or clips have more than one label",
+}
 
 
 def find_copies(dataset: Dataset, right: np.ndarray) -> dict[str, Any]:
     """The entry `copies` of `metrics.json`. `right` says which test clips got their intent."""
-    sentences = (
-        dataset.keys.sentences if "text" in dataset.modalities else [None] * len(dataset.data)
-    )
+    reads_words = "text" in dataset.modalities
+    sentences = dataset.keys.sentences if reads_words else [None] * len(dataset.data)
     is_copy, known = _is_copy(dataset, sentences), dataset.targets != OOD
     found: dict[str, Any] = {}
     for name, rows in (("test", dataset.test), ("dev", dataset.dev)):
         copies = rows[is_copy[rows] & known[rows]]
-        found[name] = {
-            "count": len(copies),
-            "examples": [_example(dataset, row) for row in copies[:MAX_LISTED]],
-        }
+        examples = [_example(dataset, row) for row in copies[:MAX_LISTED]]
+        found[name] = {"count": len(copies), "examples": examples}
     new = known[dataset.test] & ~is_copy[dataset.test]
     found["accuracy_without"] = 100 * float(right[new].mean()) if new.any() else None
     conflicts = _conflicts(dataset, sentences)
@@ -38,35 +40,23 @@ def describe_copies(metrics: dict[str, Any]) -> list[str]:
     copies, lines = metrics.get("copies"), []
     if not copies:  # they were not counted
         return []
-    if count := copies["test"]["count"]:
+    for kind, sentence in NOTICES.items():
+        if count := copies[kind]["count"]:
+            examples = "; ".join(map(_shown, copies[kind]["examples"][:MAX_SHOWN]))
+            more = f"; and {count - MAX_SHOWN:,} more" if count > MAX_SHOWN else ""
+            lines.append(f"{count:,} {sentence}: {examples}{more}.")
+    if copies["test"]["count"]:
         rest = copies["accuracy_without"]
-        lines.append(
-            f"{count:,} test clips copy a training clip's words or recording, and inflate these "
-            f"figures: {_first(copies['test']['examples'], count)}. "
-            + ("No other is left." if rest is None else f"Accuracy on the others is {rest:.1f}.")
-        )
-    if count := copies["dev"]["count"]:
-        lines.append(
-            f"{count:,} dev clips copy a training clip's words or recording: "
-            f"{_first(copies['dev']['examples'], count)}."
-        )
-    if count := copies["conflicts"]["count"]:
-        lines.append(
-            f"{count:,} sentences or clips have more than one label: "
-            f"{_first(copies['conflicts']['examples'], count)}."
+        lines[0] += (
+            " No other is left." if rest is None else f" Accuracy on the others is {rest:.1f}."
         )
     return lines
 
 
-def _first(examples: list[dict[str, Any]], count: int) -> str:
-    def shown(each: dict[str, Any]) -> str:
-        words = f' "{each["text"][:60]}"' if each["text"] else ""
-        return (
-            each["id"] + words + (f" ({' or '.join(each['labels'])})" if "labels" in each else "")
-        )
-
-    listed = "; ".join(map(shown, examples[:MAX_SHOWN]))
-    return listed if count <= MAX_SHOWN else f"{listed}; and {count - MAX_SHOWN:,} more"
+def _shown(example: dict[str, Any]) -> str:
+    words = f' "{example["text"][:60]}"' if example["text"] else ""
+    labels = f" ({' or '.join(example['labels'])})" if "labels" in example else ""
+    return example["id"] + words + labels
 
 
 def _example(dataset: Dataset, row: int) -> dict[str, Any]:
@@ -97,13 +87,9 @@ def _conflicts(dataset: Dataset, sentences: Keys) -> list[dict[str, Any]]:
     for row in (*dataset.train, *dataset.dev, *dataset.test):
         if sentences[row] or media[row][0]:
             same[sentences[row] or media[row]].append(row)
+    names = [*dataset.labels, UNKNOWN]  # OOD is -1
     return [
-        {
-            **_example(dataset, rows[0]),
-            "labels": sorted(
-                UNKNOWN if target == OOD else dataset.labels[target] for target in targets
-            ),
-        }
+        _example(dataset, rows[0]) | {"labels": sorted(names[target] for target in targets)}
         for rows in same.values()
         if len(rows) > 1 and len(targets := set(dataset.targets[rows])) > 1
     ]

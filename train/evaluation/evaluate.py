@@ -7,18 +7,12 @@ import numpy as np
 
 from mintood.runtime.spreadsheet import to_csv
 from mintood.train.data.dataset import Dataset, presence
+from mintood.train.evaluation import metrics as measure
 from mintood.train.evaluation.copies import find_copies
-from mintood.train.evaluation.metrics import (
-    after_rejection,
-    calibration_error,
-    classification,
-    detection,
-)
 from mintood.train.evaluation.report.run_page import TestResults, run_report
 from mintood.train.model import Model
 from mintood.train.openset.decisions import Decisions, decide, rankings
 from mintood.train.openset.rule import OOD
-from mintood.train.openset.thresholds.quantile import coverage_interval
 from mintood.train.predictions import mean_weights, tabulate
 
 QUICK_RULES: dict[str, dict[str, Any]] = {
@@ -41,7 +35,7 @@ class Evaluation(NamedTuple):
 
 def evaluate(model: Model, dataset: Dataset, config: dict[str, Any]) -> Evaluation:
     """`config` is the model's `config.json`, with the records of its `epochs`."""
-    settings = model.settings
+    settings, epochs = model.settings, config["epochs"]
     dataset = replace(dataset, modalities=model.shape.modalities)
     splits = {"train": dataset.train, "dev": dataset.dev, "test": dataset.test}
     truth = dataset.targets[dataset.test]
@@ -53,20 +47,15 @@ def evaluate(model: Model, dataset: Dataset, config: dict[str, Any]) -> Evaluati
         results, metrics = _test(model, dataset, present)
     calibration = model.calibrations[dataset.modalities]
     if settings.threshold == "quantile":
-        interval = coverage_interval(
-            calibration.dev_clips, settings.accept, calibration.extrapolates
-        )
-        metrics["promise"] = interval._asdict()
+        metrics["promise"] = calibration.coverage(settings.accept)._asdict()
     components = ["network", *sorted(model.probes)]
     metrics |= {
         "blend": dict(zip(components, calibration.stacking.shares.tolist(), strict=True)),
         "clips": {name: len(rows) for name, rows in splits.items()}
         | {"test_ood": int((truth == OOD).sum()), "test_unreadable": int((~present.any(1)).sum())},
-        "best_epoch": max(
-            e["epoch"] for e in config["epochs"] if e["improved"] and not e["member"]
-        ),
+        "best_epoch": max(e["epoch"] for e in epochs if e["improved"] and not e["member"]),
         "copies": find_copies(dataset, truth == (results.decisions.intents if results else truth)),
-        "epochs": config["epochs"],
+        "epochs": epochs,
         "run": config["run"],
         "hardware": str(model.hardware),
     }
@@ -86,9 +75,8 @@ def _test(
     settings = model.settings
     rules = {name: replace(settings, **changes) for name, changes in QUICK_RULES.items()}
     rules |= {"nsga2": settings} if settings.threshold == "nsga2" else {}
-    as_percentiles = (
-        settings.scores_by_case and len([*filter(None, model.by_modalities(present))]) > 1
-    )
+    subsets = [subset for subset in model.by_modalities(present) if subset]
+    as_percentiles = settings.scores_by_case and len(subsets) > 1
     features, own, scores, others, predictions = [], [], [], [], []
     for chunk in model.forward(dataset.data, dataset.test):
         features.append(chunk.inferred.features)
@@ -104,19 +92,17 @@ def _test(
     known = truth != OOD
     test, scorers = {}, {}
     if known.any():
-        test = classification(truth[known], decisions.intents[known])
-        test["ece"] = calibration_error(
-            (truth == decisions.intents)[known], decisions.confidences[known]
-        )
+        intents, confidences = decisions.intents[known], decisions.confidences[known]
+        test = measure.classification(truth[known], intents)
+        test["ece"] = measure.calibration_error(truth[known] == intents, confidences)
     if known.any() and not known.all():
-        scorers = {name: detection(known, values) for name, values in by_scorer.items()}
-        test |= detection(known, ranking)
-    return TestResults(truth, np.concatenate(features), decisions, ranking, predictions), {
-        "test": test | after_rejection(truth, decisions.classes),
-        "scorers": scorers,
-        "thresholds": {name: after_rejection(truth, c) for name, c in _joined(others).items()},
-        "weights": mean_weights(predictions),
-    }
+        scorers = {name: measure.detection(known, values) for name, values in by_scorer.items()}
+        test |= measure.detection(known, ranking)
+    by_rule = {name: measure.after_rejection(truth, c) for name, c in _joined(others).items()}
+    test |= measure.after_rejection(truth, decisions.classes)
+    metrics = {"test": test, "scorers": scorers, "thresholds": by_rule}
+    results = TestResults(truth, np.concatenate(features), decisions, ranking, predictions)
+    return results, metrics | {"weights": mean_weights(predictions)}
 
 
 def _joined(chunks: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

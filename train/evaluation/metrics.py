@@ -1,15 +1,15 @@
 """Every metric, in percent. Detection treats known clips as the positives."""
 
 import numpy as np
-from sklearn.metrics import auc, precision_recall_curve, precision_recall_fscore_support, roc_curve
+from sklearn import metrics as sk
 
 from mintood.train.openset.rule import OOD
 
 
 def classification(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """On known clips, with no rejection."""
-    precision, recall, f1, support = precision_recall_fscore_support(
-        truth, predicted, average=None, zero_division=0
+    precision, recall, f1, support = sk.precision_recall_fscore_support(
+        truth, predicted, zero_division=0
     )
     return _percent(
         accuracy=(truth == predicted).mean(),
@@ -23,12 +23,12 @@ def classification(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]
 
 def detection(known: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     """How well `scores` tell the clips where `known` is true from the others."""
-    false, true, _ = roc_curve(known, scores, drop_intermediate=False)
+    false, true, _ = sk.roc_curve(known, scores, drop_intermediate=False)
     enough = np.flatnonzero(true >= 0.95)
     # The published DER weighs each kind of error by the other kind's share of the test set.
     swapped = (1 - known.mean()) * (1 - true) + known.mean() * false
     return _percent(
-        auroc=auc(false, true),
+        auroc=sk.auc(false, true),
         fpr95=false[enough[0]],
         der=(1 - true[enough[0]] + false[enough[0]]) / 2,
         der_published=swapped[enough].min(),
@@ -40,15 +40,11 @@ def detection(known: np.ndarray, scores: np.ndarray) -> dict[str, float]:
 def after_rejection(truth: np.ndarray, decided: np.ndarray) -> dict[str, float]:
     """On all test clips, with "unknown" as one more class."""
     classes, known = np.unique(truth), truth != OOD
-    f1 = precision_recall_fscore_support(
-        truth, decided, labels=classes, average=None, zero_division=0
-    )[2]
+    f1 = sk.f1_score(truth, decided, labels=classes, average=None, zero_division=0)
     metrics = {"open_accuracy": (truth == decided).mean(), "open_f1": f1.mean()}
     if known.any():
-        metrics |= {
-            "known_f1": f1[classes != OOD].mean(),
-            "known_accepted": (decided[known] != OOD).mean(),
-        }
+        metrics["known_f1"] = f1[classes != OOD].mean()
+        metrics["known_accepted"] = (decided[known] != OOD).mean()
     if not known.all():
         metrics |= {"unknown_f1": f1[0], "unknown_rejected": (decided[~known] == OOD).mean()}
     if (accepted := decided != OOD).any():
@@ -63,8 +59,8 @@ def calibration_error(right: np.ndarray, confidences: np.ndarray) -> float:
 
 
 def _area_under_precision(positive: np.ndarray, scores: np.ndarray) -> float:
-    precision, recall, _ = precision_recall_curve(positive, scores)
-    return auc(recall, precision)
+    precision, recall, _ = sk.precision_recall_curve(positive, scores)
+    return sk.auc(recall, precision)
 
 
 def _percent(**shares: float) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from inspect import getmembers, isclass
 from pathlib import Path
 
 from mintood.runtime.errors import UsageError
@@ -39,11 +40,8 @@ def _from_file(path: Path) -> type[Method]:
         raise UsageError(f"There is no file {path}.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    defined = [
-        kind
-        for kind in vars(module).values()
-        if isinstance(kind, type) and issubclass(kind, Method) and kind.__module__ == spec.name
-    ]
+    own = [kind for _, kind in getmembers(module, isclass) if kind.__module__ == spec.name]
+    defined = [kind for kind in own if issubclass(kind, Method)]
     if len(defined) != 1:
         raise UsageError(f"{path} must define one subclass of Method, not {len(defined)}.")
     return defined[0]

@@ -7,6 +7,7 @@ Understanding".
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -87,11 +88,8 @@ class MIntOOD(Method):
         else:
             self.fusion = VectorFusion(settings, shape.widths)
         width, classes = self.fusion.width, len(shape.labels)
-        self.classifier = (
-            CosineHead(width, classes, settings.gamma)
-            if settings.cosine
-            else LinearHead(width, classes)
-        )
+        head = partial(CosineHead, gamma=settings.gamma) if settings.cosine else LinearHead
+        self.classifier = head(width, classes)
         if settings.binary:
             self.binary = perceptron(width, 256, 256, 2, dropout=settings.binary_dropout)
         if settings.contrast:
@@ -125,10 +123,10 @@ class MIntOOD(Method):
         vectors, present = self.fusion.encode(self.embed(batch), getattr(self, "text", None))
         outputs = []
         for subset in subsets:
-            shown = to_device(
-                np.array([modality_of(name) in subset for name in batch.inputs]), present.device
+            shown = np.array([modality_of(name) in subset for name in batch.inputs])
+            features, weights = self.fusion.fuse(
+                vectors, present & to_device(shown, present.device)
             )
-            features, weights = self.fusion.fuse(vectors, present & shown)
             outputs.append(Output(features, self._logits(features), weights))
         return outputs
 
@@ -160,14 +158,12 @@ class MIntOOD(Method):
             if settings.views == "feature":
                 first, second = (F.dropout(first, 0.1, self.training) for _ in range(2))
             else:
-                second = self.features(
-                    inputs if settings.views == "encoder" else self._with_outliers(real, batch)
-                )
+                again = inputs if settings.views == "encoder" else self._with_outliers(real, batch)
+                second = self.features(again)
             singletons = -1 - torch.arange(len(first) - count, device=first.device)
             groups = torch.cat([batch.targets, singletons])
-            loss = loss + contrastive(
-                self.projection(first), self.projection(second), groups, settings.tau
-            )
+            views = self.projection(first), self.projection(second)
+            loss = loss + contrastive(*views, groups, settings.tau)
         return loss
 
     def outliers(self, real: Inputs, batch: Batch) -> Inputs | None:
@@ -197,12 +193,9 @@ class MIntOOD(Method):
         }
 
     def _with_outliers(self, real: Inputs, batch: Batch) -> Inputs:
-        outliers = self.outliers(real, batch)
-        return (
-            {name: Sequences.join([real[name], outliers[name]]) for name in real}
-            if outliers
-            else real
-        )
+        if not (outliers := self.outliers(real, batch)):
+            return real
+        return {name: Sequences.join([real[name], outliers[name]]) for name in real}
 
     def _binary_loss(self, features: Tensor, real: int) -> Tensor:
         is_real = torch.arange(len(features), device=features.device) < real

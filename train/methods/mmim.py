@@ -5,6 +5,7 @@ Multimodal Sentiment Analysis".
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 from mintood.runtime.errors import UsageError
 from mintood.train.method import Loss, Method, Shape
 from mintood.train.networks.heads import LinearHead, perceptron
+from mintood.train.networks.per_feature import besides_text, per_feature
 from mintood.train.networks.recurrent import BiLSTM
 from mintood.train.sequences import Batch, Inputs
 from mintood.train.settings import Settings, paper
@@ -86,29 +88,17 @@ class MMIM(Method):
         if not settings.lstm_layers:
             raise UsageError("lstm_layers must be above 0.")
         width, text_width = settings.width, shape.widths["text"]
-        others = {name: settings.frame_width for name in shape.widths if name != "text"}
-        hidden = dict.fromkeys(others, settings.audio_lstm_width) | {
-            "video": settings.video_lstm_width
-        }
+        others = dict.fromkeys(besides_text(shape.widths), settings.frame_width)
+        hidden = dict.fromkeys(others, settings.audio_lstm_width)
+        hidden["video"] = settings.video_lstm_width
         lstm = settings.lstm_layers, settings.lstm_dropout, settings.lstm_pooling == "mean"
-        self.encoders = nn.ModuleDict(
-            {
-                name: nn.Sequential(
-                    BiLSTM(shape.widths[name], hidden[name], *lstm),
-                    nn.Linear(2 * hidden[name], out),
-                )
-                for name, out in others.items()
-            }
-        )
-        self.predictors = nn.ModuleDict(
-            {name: TextPredictor(text_width, out) for name, out in others.items()}
-        )
-        self.projections = nn.ModuleDict(
-            {
-                name: _projection(width, out, settings.projection_layers)
-                for name, out in (shape.widths | others).items()
-            }
-        )
+        self.encoders = nn.ModuleDict()
+        for name, out in others.items():
+            recurrent = BiLSTM(shape.widths[name], hidden[name], *lstm)
+            self.encoders[name] = nn.Sequential(recurrent, nn.Linear(2 * hidden[name], out))
+        self.predictors = per_feature(others, partial(TextPredictor, text_width))
+        project = partial(_projection, width, layers=settings.projection_layers)
+        self.projections = per_feature(shape.widths | others, project)
         self.fusion = nn.Sequential(
             nn.Dropout(settings.fusion_dropout),
             nn.Linear(text_width + sum(others.values()), width),

@@ -14,6 +14,7 @@ from mintood.train.method import Shape
 from mintood.train.methods.baseline import Baseline, Fusion
 from mintood.train.networks.crossmodal import Stack, never_empty
 from mintood.train.networks.heads import perceptron
+from mintood.train.networks.per_feature import per_feature
 from mintood.train.networks.recurrent import last_step
 from mintood.train.networks.text import TextNetwork
 from mintood.train.networks.transformer import Dropouts
@@ -45,19 +46,12 @@ class MulTFusion(Fusion):
             attention = Dropouts(attention=dropouts.get(keys, 0.0))
             return Stack(width, layers, settings.heads, attention, 0.1, settings.scale_inputs)
 
-        self.narrow = nn.ModuleDict(
-            {name: nn.Linear(width, settings.width, bias=False) for name, width in widths.items()}
-        )
-        self.cross = nn.ModuleDict(
-            {
-                f"{target}_from_{source}": stack(settings.width, settings.cross_layers, source)
-                for target, source in permutations(widths, 2)
-            }
-        )
+        self.narrow = per_feature(widths, lambda w: nn.Linear(w, settings.width, bias=False))
+        self.cross = nn.ModuleDict()
+        for target, keys in permutations(widths, 2):
+            self.cross[f"{target}_from_{keys}"] = stack(settings.width, settings.cross_layers, keys)
         joined = max(len(widths) - 1, 1) * settings.width
-        self.memories = nn.ModuleDict(
-            {name: stack(joined, settings.self_layers, name) for name in widths}
-        )
+        self.memories = nn.ModuleDict({n: stack(joined, settings.self_layers, n) for n in widths})
         self.width = len(widths) * joined
         self.residual = perceptron(self.width, self.width, self.width, dropout=0.2)
 

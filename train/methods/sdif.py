@@ -5,6 +5,7 @@ Multi-modal Intent Detection", without its augmentation.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from mintood.train.method import Shape
 from mintood.train.methods.baseline import Baseline, Fusion
 from mintood.train.networks.crossmodal import CrossLayer, never_empty, resize
+from mintood.train.networks.per_feature import besides_text, per_feature
 from mintood.train.networks.text import TextNetwork
 from mintood.train.networks.transformer import Dropouts, check_heads
 from mintood.train.sequences import Inputs
@@ -33,17 +35,10 @@ class SDIFFusion(Fusion):
         super().__init__()
         width, dropout = settings.width, settings.fusion_dropout
         check_heads(width, settings.self_heads)
-        self.resize = nn.ModuleDict(
-            {name: resize(stored, width) for name, stored in shape.widths.items()}
-        )
+        self.resize = per_feature(shape.widths, lambda stored: resize(stored, width))
         dropouts = Dropouts(attention=settings.cross_dropout, residual=settings.cross_dropout)
-        self.cross = nn.ModuleDict(
-            {
-                name: CrossLayer(width, settings.cross_heads, dropouts, pre_norm=False)
-                for name in shape.widths
-                if name != "text"
-            }
-        )
+        layer = partial(CrossLayer, width, settings.cross_heads, dropouts, pre_norm=False)
+        self.cross = per_feature(besides_text(shape.widths), lambda _: layer())
         self.shallow = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout), nn.GELU())
         self.deep = nn.TransformerEncoderLayer(width, settings.self_heads, settings.inner_width)
         self.width = len(shape.widths) * width

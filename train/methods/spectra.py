@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from mintood.train.method import Method, Shape
 from mintood.train.networks.crossmodal import CrossLayer, never_empty, resize
 from mintood.train.networks.heads import LinearHead
+from mintood.train.networks.per_feature import per_feature
 from mintood.train.networks.transformer import Dropouts
 from mintood.train.sequences import Inputs
 from mintood.train.settings import Settings, paper
@@ -36,9 +37,7 @@ class SpectraStyle(Method):
     def __init__(self, settings: SpectraSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         width, dropouts = settings.width, Dropouts(attention=0.1, residual=0.1)
-        self.resize = nn.ModuleDict(
-            {name: resize(stored, width) for name, stored in shape.widths.items()}
-        )
+        self.resize = per_feature(shape.widths, lambda stored: resize(stored, width))
         self.marks = nn.ParameterDict({name: 0.02 * torch.randn(width) for name in shape.widths})
         self.layers = nn.ModuleList(
             CrossLayer(width, settings.heads, dropouts, pre_norm=False)

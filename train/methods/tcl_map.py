@@ -19,6 +19,7 @@ from mintood.train.networks.alignment import AdaptationGate, SimilarityAligner
 from mintood.train.networks.crossmodal import Stack, resize
 from mintood.train.networks.heads import LinearHead
 from mintood.train.networks.losses import contrastive
+from mintood.train.networks.per_feature import besides_text, per_feature
 from mintood.train.networks.recurrent import at_steps
 from mintood.train.networks.text import TextNetwork
 from mintood.train.networks.transformer import Dropouts
@@ -50,15 +51,10 @@ class Prompter(nn.Module):
         text = shape.widths["text"]
         width, sizes = settings.width or text, (settings.aligned_steps, settings.similarity_width)
         self.context = nn.Parameter(nn.init.trunc_normal_(torch.empty(settings.prompt_steps, text)))
-        self.aligners = nn.ModuleDict(
-            {name: SimilarityAligner(stored, text, *sizes) for name, stored in shape.widths.items()}
-        )
-        self.sources = nn.ModuleDict(
-            {
-                name: nn.Sequential(*_normed_linear(stored, width), nn.LayerNorm(width))
-                for name, stored in shape.widths.items()
-                if name != "text"
-            }
+        self.aligners = per_feature(shape.widths, lambda w: SimilarityAligner(w, text, *sizes))
+        self.sources = per_feature(
+            besides_text(shape.widths),
+            lambda stored: nn.Sequential(*_normed_linear(stored, width), nn.LayerNorm(width)),
         )
         self.base, self.narrow = _normed_linear(text, text), resize(text, width)
         dropouts = Dropouts(attention=0.1, residual=0.1)
@@ -152,15 +148,12 @@ class TCLMAP(Method):
     def _read(self, batch: Batch) -> tuple[Sequences, Tensor]:
         """The last layer's states with the label slots masked, and the prompt."""
         tokens = batch.inputs["text"]
-        frames = {name: seq for name, seq in batch.inputs.items() if name != "text"}
-        inputs = {"text": tokens, **self.embed(Batch(frames, batch.labels))}
+        inputs = {"text": tokens, **self.embed(Batch(besides_text(batch.inputs), batch.labels))}
         prompt = self.prompter(inputs)
-        masks = self.label_tokens.new_full(
-            (len(batch), self.settings.label_steps), self.text.shape.mask
-        )
-        return self.text(
-            self.gate(self._sentence(self.text, tokens, prompt, masks), inputs)
-        ), prompt
+        slots = len(batch), self.settings.label_steps
+        masks = self.label_tokens.new_full(slots, self.text.shape.mask)
+        sentence = self._sentence(self.text, tokens, prompt, masks)
+        return self.text(self.gate(sentence, inputs)), prompt
 
     def _sentence(
         self, encoder: TextNetwork, tokens: Sequences, prompt: Tensor, label: Tensor

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mintood.train.networks.heads import perceptron
+from mintood.train.networks.per_feature import besides_text, per_feature
 from mintood.train.networks.recurrent import run_lstm
 from mintood.train.sequences import Inputs, Sequences
 
@@ -58,10 +59,10 @@ class AdaptationGate(nn.Module):
     def __init__(self, widths: Mapping[str, int], slots: int, beta: float, dropout: float) -> None:
         super().__init__()
         self.slots, self.beta = slots, beta
-        text, others = widths["text"], [name for name in widths if name != "text"]
-        self.aligners = nn.ModuleDict({name: Aligner(widths[name], slots) for name in others})
-        self.gates = nn.ModuleDict({name: nn.Linear(widths[name] + text, text) for name in others})
-        self.shifts = nn.ModuleDict({name: nn.Linear(widths[name], text) for name in others})
+        text, others = widths["text"], besides_text(widths)
+        self.aligners = per_feature(others, lambda width: Aligner(width, slots))
+        self.gates = per_feature(others, lambda width: nn.Linear(width + text, text))
+        self.shifts = per_feature(others, lambda width: nn.Linear(width, text))
         self.norm, self.dropout = nn.LayerNorm(text), nn.Dropout(dropout)
 
     def forward(self, text: Sequences, inputs: Inputs) -> Sequences:

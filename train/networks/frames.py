@@ -57,12 +57,8 @@ class FrameEncoder(nn.Module):
 
     def forward(self, frames: Sequences) -> Tensor:
         steps, device = frames.values.shape[1], frames.values.device
-        seen = (
-            frames
-            if self.mask_padding
-            else Sequences(frames.values, np.full_like(frames.lengths, steps))
-        )
-        packing = Packing(seen)
+        lengths = frames.lengths if self.mask_padding else np.full_like(frames.lengths, steps)
+        packing = Packing(Sequences(frames.values, lengths))
         states = packing.pack(frames.values)
         positions = sinusoids(steps, self.width, device)[packing.positions]
         if not self.mask_padding:  # the authors' code gives a step of zeros no position

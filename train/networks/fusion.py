@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from mintood.train.networks.frames import FrameEncoder
 from mintood.train.networks.heads import perceptron
+from mintood.train.networks.per_feature import besides_text
 from mintood.train.networks.text import TextNetwork
 from mintood.train.sequences import Inputs
 from mintood.train.settings import Settings
@@ -38,20 +39,10 @@ class VectorFusion(nn.Module):
         self.settings = settings
         self.width = widths.get("text", settings.width)
         layers = {"video": settings.video_layers, "audio": settings.audio_layers}
-        self.encoders = nn.ModuleDict(
-            {
-                name: FrameEncoder(
-                    stored,
-                    settings.frame_width,
-                    self.width,
-                    layers.get(name, 1),
-                    settings.frame_heads,
-                    settings.mask_padding,
-                )
-                for name, stored in widths.items()
-                if name != "text"
-            }
-        )
+        self.encoders = nn.ModuleDict()
+        for name in besides_text(widths):
+            shape = widths[name], settings.frame_width, self.width, layers.get(name, 1)
+            self.encoders[name] = FrameEncoder(*shape, settings.frame_heads, settings.mask_padding)
         if settings.fusion == "weighted":
             self.gates = nn.ModuleList(
                 perceptron(self.width, 256, 1, dropout=settings.gate_dropout) for _ in widths

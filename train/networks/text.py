@@ -1,6 +1,7 @@
 """The text encoder's layers above the stored one, run on packed tokens."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -61,14 +62,9 @@ class TextNetwork(nn.Module):
         self.start = min(start, shape.depth)
         self.embeddings = Embeddings(shape) if self.reads_tokens else None
         dropouts = Dropouts(attention=0.1, residual=0.1)
-        self.layers = nn.ModuleDict(
-            {
-                str(number): Layer(
-                    shape.width, shape.heads, shape.inner, dropouts, False, shape.eps
-                )
-                for number in range(0 if self.reads_tokens else self.start, shape.depth)
-            }
-        )
+        layer = partial(Layer, shape.width, shape.heads, shape.inner, dropouts, False, shape.eps)
+        numbers = range(0 if self.reads_tokens else self.start, shape.depth)
+        self.layers = nn.ModuleDict({str(number): layer() for number in numbers})
         self.pooler = nn.Linear(shape.width, shape.width)
         distances = 2 * shape.positions - 1 if shape.relative_bias else 0
         self.relative_bias: Tensor

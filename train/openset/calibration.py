@@ -8,20 +8,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from mintood.runtime.errors import MintoodError
+from mintood.train.openset import scorers
 from mintood.train.openset.gaussians import class_means
 from mintood.train.openset.probes import ProbeScores
 from mintood.train.openset.rule import DecisionRule
-from mintood.train.openset.scorers import (
-    SCORERS,
-    Outputs,
-    Scores,
-    Statistics,
-    score_outputs,
-    statistics_types,
-)
+from mintood.train.openset.scorers import Outputs, Scores, Statistics
 from mintood.train.openset.stacking import NETWORK_SCORES, Stacking, probe_scores
+from mintood.train.openset.thresholds import quantile
 from mintood.train.openset.thresholds.per_class import Outcomes
-from mintood.train.openset.thresholds.quantile import quantile_threshold
 
 Value = TypeVar("Value")
 
@@ -55,7 +49,8 @@ class Calibration:
     ) -> Self:
         """`statistics` are of the training clips, and `probes` has the dev clips' scores."""
         stacking = Stacking.fit(dev.outputs.logits, probes, dev.targets)
-        scores = score_outputs(dev.outputs, statistics, SCORERS) | probe_scores(probes)
+        scores = scorers.score_outputs(dev.outputs, statistics, scorers.SCORERS)
+        scores |= probe_scores(probes)
         dev_scores = {name: np.sort(values[~np.isnan(values)]) for name, values in scores.items()}
         dev_scores["blend"] = np.sort(stacking.blend(scores, dev_scores, probes))
         means = class_means(train.outputs.features, train.targets)
@@ -72,7 +67,7 @@ class Calibration:
     ) -> Scores:
         """Every score that `--scorer` can name, or `only` one and those that it is made from."""
         names = NETWORK_SCORES if only == "blend" else [only] if only else self.dev_scores
-        scores = score_outputs(outputs, self.statistics, self.dev_scores.keys() & names)
+        scores = scorers.score_outputs(outputs, self.statistics, self.dev_scores.keys() & names)
         if "blend" not in self.dev_scores or only not in ("blend", None):
             return scores
         blend = self.stacking.blend(scores | probe_scores(probes), self.dev_scores, probes)
@@ -82,7 +77,10 @@ class Calibration:
         """The one for all classes."""
         if rule.scorer not in self.dev_scores:
             raise _not_saved(f"--scorer {rule.scorer}")
-        return quantile_threshold(self.dev_scores[rule.scorer], rule.accept, self.extrapolates)
+        return quantile.threshold(self.dev_scores[rule.scorer], rule.accept, self.extrapolates)
+
+    def coverage(self, accept: float) -> quantile.CoverageInterval:
+        return quantile.coverage_interval(self.dev_clips, accept, self.extrapolates)
 
     def class_thresholds(self, rule: DecisionRule) -> np.ndarray:
         if self.class_means is None:
@@ -94,24 +92,17 @@ class Calibration:
         return self.cached_thresholds[key]
 
     def to_arrays(self) -> dict[str, Any]:
-        groups: dict[str, Any] = {
-            kind.__name__: vars(fitted) for kind, fitted in self.statistics.items()
-        }
+        groups: Any = {kind.__name__: vars(fitted) for kind, fitted in self.statistics.items()}
         groups |= {f"outcomes_{split}": vars(saved) for split, saved in self.outcomes.items()}
         groups |= {"stacking": vars(self.stacking), "dev": self.dev_scores}
         groups |= {"thresholds": self.cached_thresholds}
-        arrays = {
-            f"{group}.{name}": groups[group][name] for group in groups for name in groups[group]
-        }
-        return arrays | {
-            "class_means": self.class_means,
-            "extrapolates": np.array(self.extrapolates),
-        }
+        plain = {"class_means": self.class_means, "extrapolates": self.extrapolates}
+        return plain | {f"{group}.{k}": v for group in groups for k, v in groups[group].items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         groups = by_prefix(arrays)
-        kinds = [kind for kind in statistics_types() if kind.__name__ in groups]
+        kinds = [kind for kind in scorers.statistics_types() if kind.__name__ in groups]
         splits = [split for split in ("train", "dev") if f"outcomes_{split}" in groups]
         return cls(
             {kind: kind(**groups[kind.__name__]) for kind in kinds},

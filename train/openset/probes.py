@@ -39,6 +39,8 @@ class Probe:
         return cls(*whiten(l2_normalize(pooled[present]), targets[present], None))
 
     def score(self, pooled: np.ndarray) -> ProbeScores:
+        if not pooled.size:  # no clip has the feature, so its width is not known
+            pooled = np.full((len(pooled), len(self.whitening)), np.nan)
         points = l2_normalize(pooled) @ self.whitening
         projected, centres = points @ self._discriminants, self.centres @ self._discriminants
         overall = ((projected - centres.mean(0)) ** 2 / (1 + centres.var(0))).sum(1, keepdims=True)

@@ -92,9 +92,8 @@ class Subspace:
         offsets = _normalized(train.features, normalize) - origin
         count = min(train.logits.shape[1], len(origin) - 1)
         directions = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1][:, :count].copy()
-        scale = train.logits.max(1).mean(dtype=float) / max(
-            _outside(offsets, directions).mean(), 1e-12
-        )
+        mean_residual = max(_outside(offsets, directions).mean(), 1e-12)
+        scale = train.logits.max(1).mean(dtype=float) / mean_residual
         return cls(normalize, origin, directions, np.array([scale]))
 
 

@@ -61,10 +61,8 @@ class Stacking:
             scale = max(dev[name].std(), 0.01 * abs(dev[name]).mean(), 1e-3)
             return np.nan_to_num((scores[name] - dev[name].mean()) / scale)
 
-        names = [
-            NETWORK_SCORES,
-            *([f"{p} {field}" for field in ProbeScores._fields] for p in probes),
-        ]
+        of_probes = ([f"{name} {field}" for field in ProbeScores._fields] for name in probes)
+        names = [NETWORK_SCORES, *of_probes]
         return np.dot(self.shares, [np.mean([*map(standardised, own)], 0) for own in names])
 
 
@@ -79,6 +77,4 @@ def probe_scores(probes: Mapping[str, ProbeScores]) -> Scores:
 
 def _components(logits: np.ndarray, probes: Mapping[str, ProbeScores]) -> np.ndarray:
     """(components, clips, classes). A probe's are 0 for a clip that lacks its feature."""
-    return np.nan_to_num(
-        np.array([logits, *(scores.relative for scores in probes.values())], float)
-    )
+    return np.nan_to_num(np.array([logits, *(probes[name].relative for name in probes)], float))

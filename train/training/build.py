@@ -25,12 +25,11 @@ def build_networks(
         weights = data.recipe.model("text").moved_to(text_model)
         folder = weights.checked_folder("--text-model")
         text = read_shape(folder, data.recipe["text"]["layer"])
+    shape = Shape(dataset.labels, widths, text, uninformative)
     networks = []
     for member in range(settings.members):
         torch.manual_seed(settings.seed + (member << 24))
-        networks.append(
-            network := method(settings, Shape(dataset.labels, widths, text, uninformative))
-        )
+        networks.append(network := method(settings, shape))
         if folder and text:
             if network.text.reads_tokens and not text.vocabulary:
                 raise MintoodError(

@@ -18,7 +18,7 @@ from mintood.train.openset.calibration import Calibration, Labelled
 from mintood.train.openset.probes import Probe, ProbeScores
 from mintood.train.openset.scorers import LastLayer, Statistics, TrainingClips, fit_statistics
 from mintood.train.settings import Settings
-from mintood.train.training.inference import infer
+from mintood.train.training.inference import Inferred, infer
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +55,7 @@ def score_probes(
 ) -> dict[str, ProbeScores]:
     """The scores of the probes that read these `modalities`, in stacking's order."""
     names = [name for name in sorted(probes) if modality_of(name) in modalities]
-    return {name: probes[name].score(_pooled(data, name, rows, probes[name])) for name in names}
-
-
-def _pooled(data: FeatureSet, name: str, rows: np.ndarray, probe: Probe) -> np.ndarray:
-    if data.steps(name)[rows].any():
-        return data.pooled(name, rows)
-    return np.full((len(rows), len(probe.whitening)), np.nan)
+    return {name: probes[name].score(data.pooled(name, rows)) for name in names}
 
 
 def calibrate(
@@ -81,6 +75,9 @@ def calibrate(
         features, logits = clips.outputs
         return fit_statistics(TrainingClips(features, logits, clips.targets, *options))
 
+    def labelled(inferred: Inferred, rows: np.ndarray, mask: np.ndarray) -> Labelled:
+        return Labelled(inferred.outputs.take(mask), dataset.targets[rows[mask]])
+
     def has_every_class(rows: np.ndarray) -> bool:
         return len(np.unique(dataset.targets[rows])) == len(dataset.labels)
 
@@ -90,31 +87,21 @@ def calibrate(
         present = presence(dataset.data, subset, settings)
         # Clips with all of the subset; if they are too few, those with any of it; or else all.
         chosen: Any = present.all(1)
-        if not has_every_class(train[chosen[train]]) or chosen[dev].sum() < min(
-            ENOUGH_DEV_CLIPS, len(dev)
-        ):
+        has_enough_dev = chosen[dev].sum() >= min(ENOUGH_DEV_CLIPS, len(dev))
+        if not (has_enough_dev and has_every_class(train[chosen[train]])):
             chosen = present.any(1)
         train_mask, dev_mask = chosen[train], chosen[dev]
-        fitted_on = everything
-        if has_every_class(train[train_mask]):
-            fitted_on = Labelled(
-                train_outputs.outputs.take(train_mask), dataset.targets[train[train_mask]]
-            )
         if not dev_mask.any():
             dev_mask, dev_outputs = ~dev_mask, on_dev[0]
-        calibrations[subset] = calibration = Calibration.fit(
-            common or statistics_of(fitted_on),
-            fitted_on,
-            Labelled(dev_outputs.outputs.take(dev_mask), dataset.targets[dev[dev_mask]]),
-            {
-                name: on_probes[name].take(dev_mask)
-                for name in on_probes
-                if modality_of(name) in subset
-            },
-            settings.seed,
-        )
+        seen = everything
+        if has_every_class(train[train_mask]):
+            seen = labelled(train_outputs, train, train_mask)
+        held_out = labelled(dev_outputs, dev, dev_mask)
+        scores = {n: on_probes[n].take(dev_mask) for n in on_probes if modality_of(n) in subset}
+        statistics = common or statistics_of(seen)
+        calibrations[subset] = Calibration.fit(statistics, seen, held_out, scores, settings.seed)
         if settings.threshold != "quantile":
-            calibration.class_thresholds(settings)  # NSGA-II is slow, so its result is saved
+            calibrations[subset].class_thresholds(settings)  # saved, since NSGA-II is slow
     return calibrations
 
 

@@ -134,9 +134,7 @@ class Checkpoint:
 def save_tensors(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> None:
     with atomic_path(path) as partial:
         try:
-            save_file(
-                {name: value.contiguous() for name, value in tensors.items()}, partial, metadata
-            )
+            save_file({name: tensors[name].contiguous() for name in tensors}, partial, metadata)
         except SafetensorError as error:
             raise OSError(str(error)) from error
 

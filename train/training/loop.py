@@ -142,9 +142,8 @@ def rate_factor(step: int, horizon: int, settings: Settings) -> float:
     warm = int(settings.warmup * horizon)
     if step < warm:
         return (step + 1) / warm
-    return (
-        1.0 if settings.schedule == "constant" else max(horizon - step, 0) / max(horizon - warm, 1)
-    )
+    decayed = max(horizon - step, 0) / max(horizon - warm, 1)
+    return 1.0 if settings.schedule == "constant" else decayed
 
 
 def _optimiser(network: Method) -> torch.optim.AdamW:

@@ -10,10 +10,9 @@ from mintood.train.evaluation.summaries import PAPER_COLUMNS, VariantSummary, me
 def comparison_report(rows: Sequence[VariantSummary], **facts: Any) -> str:
     """`facts` are the name of the `store`, the number of `unfinished` runs, and `notices`."""
     columns = measured(PAPER_COLUMNS, rows)
+    names = [row.name for row in rows]
     plots = {
-        title: figures.ranking(
-            [row.name for row in rows], [row.values(name) for row in rows], title
-        )
+        title: figures.ranking(names, [row.values(name) for row in rows], title)
         for name, title in (("accuracy", "accuracy, %"), ("auroc", "AUROC, %"))
         if name in columns
     }

@@ -43,12 +43,9 @@ def run_report(
     def curve(name: str) -> list[float]:
         return [epoch[name] for epoch in epochs]
 
-    plots = {
-        "loss": figures.by_epoch({"training loss": curve("loss")}, "loss", best),
-        "dev": figures.by_epoch(
-            {"accuracy": curve("dev_accuracy"), "macro-F1": curve("dev_f1")}, "dev, %", best
-        ),
-    }
+    dev = {"accuracy": curve("dev_accuracy"), "macro-F1": curve("dev_f1")}
+    plots = {"loss": figures.by_epoch({"training loss": curve("loss")}, "loss", best)}
+    plots["dev"] = figures.by_epoch(dev, "dev, %", best)
     page: dict[str, Any] = {"classes": [], "confusion": None, "mistakes": {}}
     if results:
         labels = config["labels"]
@@ -114,13 +111,8 @@ def _by_class(results: TestResults, labels: Sequence[str]) -> list[dict[str, Any
     known, accepted = truth != OOD, decisions.classes != OOD
     measures = {}
     if known.any():
-        found = precision_recall_fscore_support(
-            truth[known],
-            decisions.intents[known],
-            labels=range(len(labels)),
-            average=None,
-            zero_division=0,
-        )
+        pairs = truth[known], decisions.intents[known]
+        found = precision_recall_fscore_support(*pairs, labels=range(len(labels)), zero_division=0)
         measures = dict(zip(("precision", "recall", "f1"), found[:3], strict=True))
     return [
         {
@@ -152,13 +144,11 @@ def _mistakes(results: TestResults) -> dict[str, list[Any]]:
     wrong = [p for p in results.predictions if p.decision != p.label]
     by_margin = sorted(wrong, key=lambda p: p.threshold - p.score)
     by_confidence = sorted(wrong, key=lambda p: -p.confidence)
+    confused = [p for p in by_confidence if UNKNOWN not in (p.label, p.decision)]
+    rejected = [p for p in by_margin[::-1] if p.decision == UNKNOWN]
     kinds = {
-        "Wrong intent, most confident first": [
-            p for p in by_confidence if UNKNOWN not in (p.label, p.decision)
-        ],
+        "Wrong intent, most confident first": confused,
         "Unknown clips accepted, most familiar first": [p for p in by_margin if p.label == UNKNOWN],
-        "Known clips rejected, least familiar first": [
-            p for p in by_margin[::-1] if p.decision == UNKNOWN
-        ],
+        "Known clips rejected, least familiar first": rejected,
     }
     return {title: found[:MISTAKES_SHOWN] for title, found in kinds.items() if found}

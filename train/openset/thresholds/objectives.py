@@ -20,10 +20,8 @@ class ClassOutcomes(NamedTuple):
 
     def objectives(self, thresholds: np.ndarray) -> np.ndarray:
         """(thresholds, 2): the share of the class accepted and right (CC), and the precision."""
-        right, wrong = (
-            _above(self.true_positives, thresholds),
-            _above(self.false_positives, thresholds),
-        )
+        right = _above(self.true_positives, thresholds)
+        wrong = _above(self.false_positives, thresholds)
         size = max(len(self.true_positives) + len(self.false_negatives), 1)
         return np.stack([right / size, right / np.maximum(right + wrong, 1)], 1)
 
@@ -38,11 +36,8 @@ class ClassOutcomes(NamedTuple):
         # CC only falls as the threshold rises, so a higher one must gain precision...
         gains = precision > np.maximum.accumulate(np.append(-1, precision[:-1]))
         # ...and of those that share a CC, the last has the most.
-        return (
-            candidates[gains][np.append(np.diff(correct[gains]) < 0, True)]
-            if correct[0]
-            else candidates[-1:]
-        )
+        is_last = np.append(np.diff(correct[gains]) < 0, True)
+        return candidates[gains][is_last] if correct[0] else candidates[-1:]
 
 
 def pareto(outcomes: ClassOutcomes, cap: float) -> float:
@@ -52,10 +47,8 @@ def pareto(outcomes: ClassOutcomes, cap: float) -> float:
 
 def normal_threshold(outcomes: ClassOutcomes, largest: bool) -> float:
     """On the grid, the most true positives accepted, and then the fewest false negatives."""
-    right, false_negatives = (
-        _above(outcomes.true_positives, GRID),
-        _above(outcomes.false_negatives, GRID),
-    )
+    right = _above(outcomes.true_positives, GRID)
+    false_negatives = _above(outcomes.false_negatives, GRID)
     best = right == right.max()
     best &= false_negatives == false_negatives[best].min()
     return float(GRID[best][-1 if largest else 0])

@@ -42,9 +42,8 @@ class Outcomes:
     def of_class(self, number: int | None) -> ClassOutcomes:
         """For one class, or with None for all together."""
         right = self.truth == self.predicted
-        is_true, is_predicted = (
-            number is None or a == number for a in (self.truth, self.predicted)
-        )
+        is_true = number is None or self.truth == number
+        is_predicted = number is None or self.predicted == number
         groups = right & is_true, ~right & is_true, ~right & is_predicted
         return ClassOutcomes(*(np.sort(self.probability[rows]) for rows in groups))
 

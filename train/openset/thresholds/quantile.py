@@ -16,7 +16,7 @@ class CoverageInterval(NamedTuple):
     high: float
 
 
-def quantile_threshold(dev: np.ndarray, accept: float, extrapolate: bool) -> float:
+def threshold(dev: np.ndarray, accept: float, extrapolate: bool) -> float:
     """The highest threshold that a new known clip passes with probability `accept` or more.
 
     `dev` is sorted. If it has too few scores for that, the threshold is the lowest of them, or
@@ -24,15 +24,15 @@ def quantile_threshold(dev: np.ndarray, accept: float, extrapolate: bool) -> flo
     """
     if accept == 1:
         return -math.inf
-    threshold = dev[_rank(len(dev), accept) - 1]
+    value = dev[_rank(len(dev), accept) - 1]
     if extrapolate and has_too_few(len(dev), accept):
         deviations = stdtrit(len(dev) - 1, accept) * math.sqrt(1 + 1 / len(dev))
-        threshold = min(threshold, dev.mean() - deviations * dev.std(ddof=1))
-    return float(threshold)
+        value = min(value, dev.mean() - deviations * dev.std(ddof=1))
+    return float(value)
 
 
 def coverage_interval(dev_clips: int, accept: float, extrapolate: bool) -> CoverageInterval:
-    """What `quantile_threshold` really accepts, over all dev sets of this size."""
+    """What `threshold` really accepts, over all dev sets of this size."""
     rank = _rank(dev_clips, accept)
     expected = 1 - rank / (dev_clips + 1)
     low, high = betaincinv(dev_clips + 1 - rank, rank, [0.05, 0.95])
