@@ -27,7 +27,7 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @click.argument("out", metavar="[OUT.h5]", required=False, type=PATH)
 @option("--preset", type=click.Choice(PRESETS), help="The recipe.")
 @option("--like", type=PATH, metavar="MODEL", help="A trained model's recipe.")
-@option("--modalities", metavar="LIST", help="Of text,video,audio.")
+@option("--modalities", metavar="LIST", help="Some of text,video,audio.")
 @feature_options()
 @source_options
 @option("--dry-run", is_flag=True, help="Show how SOURCE is read and what is left to do.")

@@ -93,7 +93,7 @@ FEATURES = {
             "paper": {"layer": 0},
             "small": {"model": "sentence-transformers/all-MiniLM-L6-v2", "layer": 2},
         },
-        flags={"layer": Flag("text_layer", "N", "Training tunes the layers above.", _at_least(0))},
+        flags={"layer": Flag("text_layer", "N", "Store this layer; tune the rest.", _at_least(0))},
         tokens="tokens",
     ),
     "video": Feature(
@@ -140,7 +140,7 @@ FEATURES = {
         flags={
             "model": Flag("transcribe", "MODEL|never", "Whisper, for clips with no transcript."),
             "language": Flag(
-                "language", "CODE", "Of the speech. Detected by default.", str, "detected"
+                "language", "CODE", "The language spoken; else detected.", str, "detected"
             ),
         },
     ),

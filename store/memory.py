@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from mintood.store.feature_set import FeatureSet
-from mintood.store.features import array_names, stored_arrays
+from mintood.store.features import FEATURES, stored_arrays
 from mintood.store.recipe import Recipe
 from mintood.store.record import Record
 
@@ -46,7 +46,8 @@ class ArrayCache:
 
     def has_feature(self, name: str, key: bytes) -> bool:
         """With its token ids: they lie in another shard, and a kill may leave only one."""
-        return all(self.has(array, key) for array in array_names(name))
+        tokens = FEATURES[name].tokens
+        return self.has(name, key) and (not tokens or self.has(tokens, key))
 
     def flush(self) -> None:
         """Save what was added, if there is anywhere to save it."""

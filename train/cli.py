@@ -20,7 +20,7 @@ PRESETS = "default, best, paper-mintrec, paper-meld, paper-iemocap, paper-thresh
 decision_options = options.option_group(
     option("--scorer", metavar="NAME", help=f"blend (the default), {SCORERS}."),
     option("--threshold", metavar="NAME", help="quantile, or by class nt, nsga2, pareto or adb."),
-    option("--accept", type=float, metavar="SHARE", help="Of known clips; 0.95 by default."),
+    option("--accept", type=float, metavar="SHARE", help="Known clips to accept; 0.95 by default."),
 )
 
 
@@ -36,7 +36,7 @@ decision_options = options.option_group(
 @option("--modalities", metavar="LIST", help="Use only these of text,video,audio.")
 @option("--ood-label", multiple=True, metavar="LABEL", help="Marks unknown clips: UNK by default.")
 @option("--hold-out", multiple=True, metavar="LABEL[,LABEL]", help="Make these classes unknown.")
-@option("--known-ratio", type=float, metavar="SHARE", help="Of the classes, drawn by the seed.")
+@option("--known-ratio", type=float, metavar="SHARE", help="Keep this share of the classes.")
 @option("--group-by", metavar="COLUMN", help="Keep each of its groups in one split.")
 @option("--real-ood", metavar="STORE", help="The outliers that mintood-r trains against.")
 @decision_options
@@ -83,7 +83,7 @@ def _listed(value: Any) -> list[str]:
 @click.argument("source", metavar="[INPUT]", required=False, type=PATH)
 @option("--text", help="One clip's transcript, or a sentence alone.")
 @option("--out", type=click.Path(dir_okay=False, path_type=Path), help="By default, stdout.")
-@option("--format", "form", type=click.Choice(["csv", "jsonl"]), help="csv, or as --out ends.")
+@option("--format", "form", type=click.Choice(["csv", "jsonl"]), help="csv, or --out's suffix.")
 @decision_options
 @assignment_option("--set", "settings", help="threshold_split, threshold_cap or ties.")
 @option("--group-unknown", is_flag=True, help="Sort the rejected clips into likely intents.")
