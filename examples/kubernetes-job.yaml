@@ -16,7 +16,7 @@ spec:
         onPodConditions: [{type: DisruptionTarget}]
       - action: Ignore  # a clean stop on SIGTERM
         onExitCodes: {containerName: extract, operator: In, values: [143]}
-      - action: FailJob  # wrong usage, which no retry mends
+      - action: FailJob  # wrong usage, which no retry fixes
         onExitCodes: {containerName: extract, operator: In, values: [2]}
   template:
     spec:

@@ -129,7 +129,8 @@ def pictures():
     return np.random.default_rng(0).integers(0, 256, (12, 36, 50, 3), np.uint8)
 
 
-def test_bytes_and_file_objects_answer_as_the_file_does(folder, predictor):
+def test_bytes_and_file_objects_answer_as_the_file_does(folder, predictor, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda's Python
     path = folder / "clips/red/0.mp4"  # its index is at its end, so the decoder must seek
     expected = answers(predictor.predict(path, text="red a"))
     with path.open("rb") as file:

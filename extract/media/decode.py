@@ -1,5 +1,6 @@
 """One clip through one ffmpeg process, as frames and samples."""
 
+import ctypes
 import io
 import logging
 import math
@@ -180,7 +181,8 @@ def _start(
         media = media.pixels
     inherited = []
     if not isinstance(media, str):  # many containers need seeking, which a pipe lacks
-        memory = stack.enter_context(os.fdopen(os.memfd_create("clip"), "wb"))
+        # conda's Python is built without os.memfd_create. The flag closes it on exec.
+        memory = stack.enter_context(os.fdopen(ctypes.CDLL(None).memfd_create(b"clip", 1), "wb"))
         memory.write(media)
         memory.flush()
         inherited = [memory.fileno()]
