@@ -53,7 +53,7 @@ def _display(title: str, meter: _Meter) -> Iterator[tuple[Callable[[], None], fl
     from rich.console import Console
     from rich.progress import BarColumn, Progress
 
-    columns = "{title.description}", BarColumn(), "{title.fields[meter]}"
+    columns = "{task.description}", BarColumn(), "{task.fields[meter]}"
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         line = bar.add_task(title, total=meter.total, meter=meter)
