@@ -88,8 +88,10 @@ def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -
             words = " ".join(rng.choice(WORDS, max(round(9 * scale), 1)))
             label, name = str(number // (1 + (number >= count)) % 20), str(number)
             records.append(Record(name, content=name, transcript=words, label=label, split=split))
-            for name, (rate, width) in streams.items():
+            for feature, (rate, width) in streams.items():
                 steps = rng.random((int(np.ceil(2.4 * scale * rate)), width), np.float32) - 0.5
-                shards.add(name, recipe.key(name, records[-1].media), steps.astype(np.float16))
+                shards.add(
+                    feature, recipe.key(feature, records[-1].media), steps.astype(np.float16)
+                )
         TextPass("text", encoders, shards).run(records)
     publish(path, build_index(shards, recipe, records), listed_ns=0, base=None)

@@ -52,7 +52,6 @@ def main() -> None:
                 opening, rerun = time.perf_counter() - started, command("extract", source, out)[0]
                 each = 1000 * (seconds - start_up) / count
                 click.echo(
-                    ""
                     f"{kind:<6}{count:>9,}{each:>11.3f}{megabytes:>9.0f}{opening:>8.2f}{rerun:>9.1f}"
                 )
 

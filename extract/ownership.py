@@ -90,8 +90,9 @@ def _is_same_row(old: Record, new: Record | None) -> bool:
     """Without media, label and columns must match too: many people may read one script."""
     if new is None or not is_same_clip(old, new):
         return False
-    has_same_cells = _label(old) == _label(new) and _columns_agree(old, new)
-    return bool(old.content and new.content) or has_same_cells
+    if old.content and new.content:
+        return True
+    return _label(old) == _label(new) and _columns_agree(old, new)
 
 
 def _similar(clips: Sequence[Record], records: Sequence[Record]) -> list[Record]:

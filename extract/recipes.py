@@ -8,8 +8,14 @@ from pathlib import Path
 from mintood.extract.options import Options
 from mintood.runtime.errors import UsageError
 from mintood.runtime.weights import Weights, depth_of
-from mintood.store import features
-from mintood.store.features import FEATURES, modality_of, model_option, ordered_modalities
+from mintood.store.features import (
+    FEATURES,
+    LAST,
+    MODALITIES,
+    modality_of,
+    model_option,
+    ordered_modalities,
+)
 from mintood.store.recipe import IMPORTED, Recipe
 from mintood.store.upgrade_store import FORMER_DEFAULTS
 
@@ -26,10 +32,12 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
         kept = {name: recipe[name] for name in recipe.features if FEATURES[name].role == "probe"}
         recipe = replace(given, features={**(kept if existing else {}), **given.features})
     elif isinstance(options.preset, str):
-        recipe = _with_preset(recipe, options.preset, is_new=not existing)
+        recipe = (
+            _with_preset(existing, options.preset) if existing else Recipe.preset(options.preset)
+        )
 
     for name, changes in options.changes.items():
-        if changes.get("model") == "never" and name not in features.MODALITIES:
+        if changes.get("model") == "never" and name not in MODALITIES:
             recipe = recipe.without(name)
         elif name in recipe.features or "model" in changes:
             defaults = next(iter(FEATURES[name].presets.values()))
@@ -49,9 +57,7 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
     return replace(recipe, modalities=ordered_modalities(modalities), segment=segment)
 
 
-def _with_preset(recipe: Recipe, preset: str, is_new: bool) -> Recipe:
-    if is_new:
-        return Recipe.preset(preset)
+def _with_preset(recipe: Recipe, preset: str) -> Recipe:
     for name, config in Recipe.preset(preset).features.items():
         feature, had = FEATURES[name], recipe.features.get(name)
         if preset == "best" and preset not in feature.presets:
@@ -96,7 +102,7 @@ def _within_depth(recipe: Recipe, name: str, options: Options) -> Recipe:
             raise UsageError(f"{model.name} has {depth} layers, so there is no layer {layers[-1]}.")
         if layers[-1] > depth:
             log.info("%s has only %d layers: stopping at its last.", model.name, depth)
-        layers = tuple(depth if layer == features.LAST else min(layer, depth) for layer in layers)
+        layers = tuple(depth if layer == LAST else min(layer, depth) for layer in layers)
         recipe = recipe.changed(name, **{option: layers if option == "layers" else layers[0]})
     return recipe
 

@@ -19,7 +19,7 @@ from mintood.store.features import FEATURES, modality_of
 from mintood.store.index import Index
 from mintood.store.publish import build_index
 from mintood.store.recipe import Recipe
-from mintood.store.record import Record
+from mintood.store.record import Record, span_of
 from mintood.store.shards import Shards
 from mintood.store.sources import Source
 
@@ -233,7 +233,8 @@ def _failing_but_listed(
 
 def _row_matches(row: Row, clip: Record, is_cut: bool) -> bool:
     if row.id != clip.id:  # the recording that it was cut from
-        return is_cut and (row.start or 0) <= (clip.start or 0) < (row.end or inf)
+        start, end = span_of(row.start, row.end)
+        return is_cut and start <= (clip.start or 0) < end
     new = to_record(row, None)
     has_same_words = new.transcript in (None, clip.transcript) and not _lost_its_words(row, clip)
     return has_same_words and _has_same_span(new, clip)

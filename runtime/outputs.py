@@ -11,9 +11,15 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from mintood.runtime import files
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.files import atomic_path, real_path, write_atomically
+from mintood.runtime.files import (
+    atomic_path,
+    cannot_write,
+    file_digest,
+    hidden_name,
+    real_path,
+    write_atomically,
+)
 from mintood.runtime.terminal import printable
 
 log = logging.getLogger(__name__)
@@ -35,7 +41,7 @@ def check_output(path: Path, kind: str) -> None:
     try:
         tempfile.TemporaryFile(dir=next(filter(Path.exists, target.parents))).close()
     except OSError as error:
-        raise files.cannot_write(path, error) from error
+        raise cannot_write(path, error) from error
 
 
 @contextmanager
@@ -84,8 +90,8 @@ def _is_replaceable(target: Path, kind: str) -> bool:
 
 
 def _checksum(path: Path, kind: str) -> str:
-    return f"{kind} {files.file_digest(path).hex()}"
+    return f"{kind} {file_digest(path).hex()}"
 
 
 def _checksum_file(target: Path) -> Path:
-    return target.with_name(f"{files.hidden_name(target)}.mintood")
+    return target.with_name(f"{hidden_name(target)}.mintood")

@@ -7,9 +7,10 @@ import click
 
 from mintood.runtime.command import Command
 from mintood.runtime.errors import format_list
+from mintood.runtime.options import PATH, existing
 from mintood.runtime.terminal import echo, printable
 
-store_argument = click.argument("path", metavar="STORE", type=click.Path(path_type=Path))
+store_argument = click.argument("path", metavar="STORE", type=PATH)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -70,7 +71,7 @@ def verify(path: Path) -> None:
 
 
 @main.command("import", cls=Command)
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("folder", type=existing(file_okay=False))
 @store_argument
 @click.option("--text-model", metavar="MODEL", help="A BERT: bert-base-uncased by default.")
 def import_(folder: Path, path: Path, text_model: str | None) -> None:
@@ -95,7 +96,7 @@ def export(path: Path, out: Path) -> None:
 
 @main.command(cls=Command)
 @store_argument
-@click.argument("source", type=click.Path(path_type=Path))
+@click.argument("source", type=PATH)
 def drop(path: Path, source: Path) -> None:
     """Remove one of the store's sources, and the clips that no other lists."""
     from mintood.store.upkeep import drop_source

@@ -59,7 +59,7 @@ class InMemoryFeatures(FeatureSet):
     def __init__(self, recipe: Recipe, records: Sequence[Record], cache: ArrayCache) -> None:
         self.name = "the input"
         self.recipe = recipe
-        self._records = records
+        self._columns = {name: [getattr(r, name) for r in records] for name in Record._fields}
         keys = {name: [r.feature_key(recipe, name) for r in records] for name in recipe.stored}
         self._arrays = {
             array: [cache.get(array, key) for key in keys.get(name, [b""] * len(records))]
@@ -71,7 +71,7 @@ class InMemoryFeatures(FeatureSet):
         }
 
     def column(self, name: str) -> list[Any]:
-        return [getattr(record, name) for record in self._records]
+        return self._columns[name]
 
     def steps(self, name: str) -> np.ndarray:
         return self._steps[name]

@@ -74,6 +74,11 @@ class Recipe:
         """The features that are extracted and stored, in the table's order."""
         return tuple(name for name in self._extracted if FEATURES[name].role != "transcriber")
 
+    @property
+    def probe_only(self) -> tuple[str, ...]:
+        """The stored features that a probe reads and the network does not."""
+        return tuple(name for name in self.stored if FEATURES[name].role == "probe")
+
     @cached_property
     def by_input(self) -> dict[Input, tuple[str, ...]]:
         """The stored features, by what they are made from."""

@@ -6,10 +6,17 @@ from typing import Any
 import click
 from click import option
 
-from mintood.runtime import options
 from mintood.runtime.command import Command
 from mintood.runtime.errors import UsageError
-from mintood.runtime.options import PATH, assignment_option, existing, part_of
+from mintood.runtime.options import (
+    PATH,
+    assignment_option,
+    existing,
+    hardware_options,
+    option_group,
+    part_of,
+    source_options,
+)
 from mintood.runtime.terminal import echo, echo_table
 from mintood.store.features import FEATURES, feature_options
 
@@ -17,7 +24,7 @@ METHODS = "mintood-t, mintood-r, text, mult, mag-bert, mmim, spectra, tcl-map, s
 SCORERS = "mahalanobis, cosine, energy, msp, maxlogit, residual or vim"
 PRESETS = "default, best, paper-mintrec, paper-meld, paper-iemocap, paper-thresholds or paper-adb"
 
-decision_options = options.option_group(
+decision_options = option_group(
     option("--scorer", metavar="NAME", help=f"blend (the default), {SCORERS}."),
     option("--threshold", metavar="NAME", help="quantile, or by class nt, nsga2, pareto or adb."),
     option("--accept", type=float, metavar="SHARE", help="Known clips to accept; 0.95 by default."),
@@ -42,7 +49,7 @@ decision_options = options.option_group(
 @decision_options
 @option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of a comparison.")
 @option("--text-model", metavar="MODEL", help="Where the store's text encoder is, if it has moved.")
-@options.hardware_options
+@hardware_options
 @click.version_option(package_name="mintood")
 def train_command(store: Path, out: Path | None, config: Path | None, **given: Any) -> None:
     """Train a model on STORE, test it, and write its folder.
@@ -87,10 +94,10 @@ def _listed(value: Any) -> list[str]:
 @decision_options
 @assignment_option("--set", "settings", help="threshold_split, threshold_cap or ties.")
 @option("--group-unknown", is_flag=True, help="Sort the rejected clips into likely intents.")
-@options.source_options
+@source_options
 @feature_options(all_flags=False)
 @option("--method", metavar="FILE.py", help="The code of a method of your own.")
-@options.hardware_options
+@hardware_options
 @click.version_option(package_name="mintood")
 def predict_command(model: Path, source: Path | None, out: Path | None, **given: Any) -> None:
     """Name the intent of each clip in INPUT, or say "unknown".

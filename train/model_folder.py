@@ -91,9 +91,11 @@ class ModelFolder:
     def check_is_ours(self) -> None:
         """Refuse a folder that holds anything but this run, whole or not."""
         named = run_digest_of(self.path)
+        if named == self.run:
+            return
         # Its config may be damaged or be another run's, while the other files name this one.
         others = [_run_of_weights(self.path), _read_metrics(self.path).get("run")]
-        if named == self.run or others.count(self.run) > bool(named):
+        if others.count(self.run) > bool(named):
             return
         if named or is_occupied(self.path):
             held = "a run with other settings or data" if named else "other files"
@@ -162,9 +164,16 @@ class ModelFolder:
         }
         save_tensors(self.path / WEIGHTS, tensors, {"run": self.run})
 
-    def finish(self, config: dict[str, Any], metrics: dict[str, Any], *texts: str) -> None:
+    def finish(
+        self,
+        config: dict[str, Any],
+        metrics: dict[str, Any],
+        splits: str,
+        predictions: str,
+        report: str,
+    ) -> None:
         """Write `RESULTS` and every file's checksum, and delete what was needed to resume."""
-        contents = *texts, json.dumps(metrics, indent=2)
+        contents = splits, predictions, report, json.dumps(metrics, indent=2)
         for name, content in zip(RESULTS, contents, strict=True):
             write_atomically(self.path / name, content)
         files = {name: file_digest(self.path / name).hex() for name in (WEIGHTS, *RESULTS)}

@@ -15,7 +15,6 @@ from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.store.feature_set import FeatureSet, check_recipe
-from mintood.store.features import FEATURES
 from mintood.store.index import is_store
 from mintood.store.recipe import IMPORTED
 from mintood.train.data.dataset import is_predictable, presence
@@ -151,7 +150,7 @@ class Predictor:
         rejected = []  # for each chunk, the features to group its rejected clips by
         data = None
         for data in sets:
-            probed = [name for name in data.recipe.stored if FEATURES[name].role == "probe"]
+            probed = data.recipe.probe_only
             for chunk in self.model.forward(data, self._predictable_rows(data, rule), rule.scorer):
                 decisions = decide(chunk.groups, rule)
                 predictions += self.model.predictions(data, chunk, decisions)

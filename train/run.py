@@ -101,7 +101,7 @@ class Run:
             Path(method).read_text() if method.endswith(".py") else method,
             asdict(settings) | {"real_ood": outliers and dataset.input_digest(*outliers)},
             dataset.digest(),
-            "".join(recipe.identities[n] for n in recipe.stored if FEATURES[n].role == "probe"),
+            "".join(recipe.identities[name] for name in recipe.probe_only),
         ]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
         return cls(method, method_type, settings, dataset, outliers, digest)
@@ -140,7 +140,7 @@ class Run:
                     built = built or self._build(hardware, text_model)
                     model, config = self._train(built, folder, hardware)
             evaluation = evaluate(model, self.dataset, config)
-            folder.finish(config, *evaluation)
+            folder.finish(config, **evaluation._asdict())
         return Result(path, evaluation.metrics)
 
     def _verify_features(self) -> None:

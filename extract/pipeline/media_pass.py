@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from threading import Event
@@ -45,7 +45,7 @@ class PendingClip(NamedTuple):
 
 class _Decoded(NamedTuple):
     clip: int
-    pieces: dict[str, Iterable[np.ndarray]]
+    pieces: Mapping[str, Iterable[np.ndarray]]
     """By feature."""
     is_last: bool
     error: ClipError | None = None
@@ -118,7 +118,7 @@ class MediaPass:
                 for chunk in decode(request, self.options, cancelled):
                     if isinstance(chunk, Frames):
                         frames = dict.fromkeys(by_format[frame_format], chunk.pixels)
-                        yield _Decoded(number, {**frames}, is_last=False)
+                        yield _Decoded(number, frames, is_last=False)
                     else:
                         sound.append(chunk)
             samples = _at_16_khz(sound)

@@ -134,7 +134,9 @@ class ExtractionTask:
     def _identify(self, cache: ArrayCache) -> tuple[TaskResult, dict[str, Media]]:
         """Each clip's record, with its file's digest; and the media, by digest."""
         digests = Digests(self._paths_to_read(), cache)
-        digests.known |= {path: path for path in self.in_memory}
+        digests.known |= {
+            row.path: row.path for row in self.rows if row.path and row.path in self.in_memory
+        }
         self._refuse_before_reading(digests)
         with deferred_stop(), cache:
             digests.read_unknown()

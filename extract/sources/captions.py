@@ -13,6 +13,7 @@ from mintood.extract.sources.walk import CAPTION_SUFFIXES, MEDIA_SUFFIXES, cut_s
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.limits import MAX_CELL_CHARACTERS, check_limit
 from mintood.runtime.tables import read_text
+from mintood.store.record import span_of
 
 _SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(-\w+)?$")
@@ -85,10 +86,11 @@ def cut_at_subtitles(rows: Sequence[Row]) -> list[Row]:
             cut.append(row)
             continue
         name = recording_id(row.id)
+        first, last = span_of(row.start, row.end)
         cut += [
             replace(row, id=span_id(name, start, end), start=start, end=end, transcript=text)
             for (start, end), text in cues[row.path].items()
-            if (row.start or 0) <= (start + end) / 2 < (row.end or float("inf"))
+            if first <= (start + end) / 2 < last
         ]
     return cut
 
