@@ -2,6 +2,7 @@
 
 import io
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,6 +16,7 @@ from mintood.extract.media.decode import Media, Tracks
 from mintood.extract.options import Options
 from mintood.extract.pipeline.task import (
     ExtractionTask,
+    TaskResult,
     describe_failures,
     needed_features,
     too_many_failed,
@@ -26,6 +28,7 @@ from mintood.extract.sources.folders import list_file
 from mintood.extract.sources.rows import Row
 from mintood.extract.sources.walk import MEDIA_SUFFIXES
 from mintood.runtime.errors import MintoodError, UsageError
+from mintood.store.columns import cells_for
 from mintood.store.memory import ArrayCache, InMemoryFeatures
 
 log = logging.getLogger(__name__)
@@ -34,7 +37,12 @@ CLIPS_PER_CHUNK = 1024
 
 
 def extract_in_memory(
-    clips: Any, audio: Any, frames: Any, options: Options, encoders: Encoders
+    clips: Any,
+    audio: Any,
+    frames: Any,
+    options: Options,
+    encoders: Encoders,
+    in_chunks: bool = True,
 ) -> Iterator[InMemoryFeatures]:
     """Read `Predictor.predict`'s input. It is encoded as the result is iterated, in chunks."""
     if audio is not None or frames is not None:
@@ -53,25 +61,55 @@ def extract_in_memory(
         options = replace(options, max_failed=0)  # else answers would not line up with the clips
     recipe = choose_recipe(options, None)
     recipe = pin_models(recipe, needed_features(recipe, rows), options)
-    return _encoded(ExtractionTask(rows, recipe, options, in_memory), encoders)
+    return _encoded(
+        ExtractionTask(rows, recipe, options, in_memory, encodes_labels=False), encoders, in_chunks
+    )
 
 
-def _encoded(task: ExtractionTask, encoders: Encoders) -> Iterator[InMemoryFeatures]:
+def _encoded(
+    task: ExtractionTask, encoders: Encoders, in_chunks: bool
+) -> Iterator[InMemoryFeatures]:
     rows = task.rows
-    failures, total = [], 0
-    for start in range(0, len(rows), CLIPS_PER_CHUNK):
-        chunk = rows[start : start + CLIPS_PER_CHUNK]
-        if len(rows) > CLIPS_PER_CHUNK:
-            log.info("Clips %d to %d of %d", start + 1, start + len(chunk), len(rows))
+    failures, total, done = [], 0, 0
+    for numbers in _chunks(rows) if in_chunks else [[*range(len(rows))]]:
+        chunk = [rows[number] for number in numbers]
+        if len(chunk) < len(rows):
+            log.info("Clips %d to %d of %d", done + 1, done := done + len(chunk), len(rows))
         arrays = ArrayCache()
         result = replace(task, rows=chunk).run(arrays, encoders)
         result.log_failures()
         failures += result.failures
         total += result.total
         if result.records:
-            yield InMemoryFeatures(task.recipe, [record for _, record in result.records], arrays)
+            positions = [numbers[at] for at in _origins(chunk, result)]
+            records = [record for _, record in result.records]
+            yield InMemoryFeatures(task.recipe, records, arrays, positions, len(rows))
     if failures and too_many_failed(failures, total, task.options):
         raise MintoodError(describe_failures(failures, total))
+
+
+def _chunks(rows: Sequence[Row]) -> Iterator[list[int]]:
+    """The rows' numbers, with each dialogue in one chunk, where its clips find their context."""
+    groups: dict[str | int, list[int]] = defaultdict(list)
+    for number, dialogue in enumerate(cells_for("dialogue", [row.columns for row in rows])):
+        groups[dialogue or number].append(number)
+    chunk: list[int] = []
+    for numbers in groups.values():
+        if len(chunk) >= CLIPS_PER_CHUNK:
+            yield sorted(chunk)
+            chunk = []
+        chunk += numbers
+    yield sorted(chunk)
+
+
+def _origins(rows: Sequence[Row], result: TaskResult) -> Iterator[int]:
+    """For each record, the position of its row. Clips in a list may share an id."""
+    at, seen = 0, set[str]()
+    for origin, record in result.records:
+        if record.id in seen or rows[at].id != origin:
+            at, seen = next(i for i in range(at + 1, len(rows)) if rows[i].id == origin), set()
+        seen.add(record.id)
+        yield at
 
 
 def _tracks(audio: Any, frames: Any) -> list[Tracks]:

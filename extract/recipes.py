@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mintood.extract.options import Options
 from mintood.runtime.errors import UsageError
@@ -36,15 +37,16 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
             _with_preset(existing, options.preset) if existing else Recipe.preset(options.preset)
         )
 
-    for name, changes in options.changes.items():
+    before = given or existing or recipe
+    for name, changes in _with_followers(options, recipe, given or existing).items():
         if changes.get("model") == "never" and name not in MODALITIES:
             recipe = recipe.without(name)
         elif name in recipe.features or "model" in changes:
-            defaults = next(iter(FEATURES[name].presets.values()))
+            defaults = next(iter(FEATURES[name].presets.values())) or {}
             config = {**recipe.features.get(name, defaults), **changes}
             if "model" in changes:
                 config["model"] = Weights(changes["model"])
-            pinned = (given or existing or recipe).features.get(name, config)["model"]
+            pinned = before.features.get(name, config)["model"]
             if pinned.name == config["model"].name:
                 config["model"] = pinned
             recipe = recipe.changed(name, **config)
@@ -57,11 +59,32 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
     return replace(recipe, modalities=ordered_modalities(modalities), segment=segment)
 
 
+def _with_followers(options: Options, recipe: Recipe, old: Recipe | None) -> dict[str, Any]:
+    """The changes that `options` ask for. A text encoder of the user's, such as a multilingual or a
+    local one, is the sentence encoder too: in a new store, or where the two were the same.
+    """
+    changes = dict(options.changes)
+    for name in recipe.features:
+        leader = FEATURES[name].follows
+        if not leader or "model" in changes[name] or options.preset == "best":
+            continue
+        model = changes[leader].get("model")
+        if model not in (None, recipe.model(leader).name) and (not old or old.is_following(name)):
+            changes[name] = {**changes[name], "model": model}
+    return changes
+
+
 def _with_preset(recipe: Recipe, preset: str) -> Recipe:
+    old = recipe
     for name, config in Recipe.preset(preset).features.items():
         feature, had = FEATURES[name], recipe.features.get(name)
         if preset == "best" and preset not in feature.presets:
             continue  # it only adds: a store's other features may have taken days
+        if feature.follows and (
+            (had and had["model"].name == config["model"].name)
+            or not (preset == "best" or old.is_following(name))
+        ):
+            continue  # to gain or change it, each of the store's sources must be extracted again
         if had and FORMER_DEFAULTS.get(had["model"].name) == config["model"].name:
             config = {**config, "model": had["model"]}
         if feature.role != "transcriber":

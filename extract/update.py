@@ -169,7 +169,9 @@ def _check_on_disk(records: Sequence[Record], recipe: Recipe, shards: Shards) ->
     def is_whole(record: Record) -> bool:
         names = media_features(recipe, record.file, transcribe=False) if record.content else ()
         names += recipe.by_input["transcript"] if record.transcript else ()
-        return all(shards.has_feature(name, record.feature_key(recipe, name)) for name in names)
+        return all(
+            shards.has_feature(recipe, name, record.feature_key(recipe, name)) for name in names
+        )
 
     if lost := [record.id for record in records if not is_whole(record)]:
         raise MintoodError(

@@ -23,6 +23,12 @@ def normalize_label(label: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", _SEPARATOR.sub(" ", text)) or text
 
 
+def label_words(label: str) -> str:
+    """As a phrase: `CANCEL_ORDER` and `cancelOrder` are `cancel order`. A number is none."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[_./:-]", " ", label)
+    return " ".join(spaced.lower().split()) if any(map(str.isalpha, label)) else ""
+
+
 def normalize_sentence(text: str) -> str:
     """What copies of a sentence share when they differ in case, spacing or punctuation."""
     return _casefolded(text).translate(_WORDS_ONLY) or text.strip()

@@ -36,7 +36,7 @@ def add_embeddings(transcripts: Iterable[str], recipe: Recipe, shards: Shards) -
     tokenizer.enable_truncation(len(positions))
     for transcript in dict.fromkeys(transcripts):
         key = recipe.key("text", transcript)
-        if not shards.has_feature("text", key):
+        if not shards.has_feature(recipe, "text", key):
             ids = np.array(tokenizer.encode(transcript).ids, np.int32)
             ids = ids if len(ids) > tokenizer.num_special_tokens_to_add(False) else ids[:0]
             summed = weights["word_embeddings.weight"][ids] + positions[: len(ids)]

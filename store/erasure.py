@@ -17,9 +17,9 @@ import numpy as np
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import PARTIAL, hidden_name, real_path
 from mintood.runtime.progress import progress
-from mintood.store.features import array_names
 from mintood.store.index import Index, read_stamp
 from mintood.store.publish import build_index, last_finished_ns, locked_store, republish
+from mintood.store.record import array_keys
 from mintood.store.shards import (
     RECEIPTS,
     SHARD_NAMES,
@@ -91,11 +91,8 @@ def collect_garbage(path: Path, everything: bool = False, dry_run: bool = False)
 
 def _live_features(index: Index) -> dict[str, set[bytes]]:
     """The keys that the index needs, by array."""
-    live: dict[str, set[bytes]] = defaultdict(set)
-    for name in index.recipe.stored:
-        keys = {record.feature_key(index.recipe, name) for record in index.records()}
-        live.update(dict.fromkeys(array_names(name), keys))
-    return live
+    keys = array_keys(index.recipe, [*index.records()])
+    return defaultdict(set, {array: set(keys[array]) for array in keys})
 
 
 class _LiveCache:

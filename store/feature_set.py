@@ -56,14 +56,18 @@ class FeatureSet(Protocol):
 
 def check_recipe(data: FeatureSet, wanted: Recipe, names: Iterable[str], whose: str) -> None:
     """Refuse `data` if any of these features, of a modality that it has, is not as `wanted`."""
+    names = [name for name in names if modality_of(name) in data.modalities]
     differences = [
         f"its {name} is {data.recipe.describe(name)}, and {whose} is {wanted.describe(name)}"
         for name in names
         if data.recipe.identities.get(name) != wanted.identities[name]
-        if modality_of(name) in data.modalities
+    ] or [
+        f"it has no {extras.last}"
+        for name in names
+        if (extras := wanted.extras(name)) and not data.recipe.extras(name)
     ]
     if differences:
         raise MintoodError(
             f"{data.name} was made with another recipe: {'; '.join(differences)}. Extract its "
-            "clips with the same options."
+            "clips with the same options, or with --like MODEL."
         )

@@ -37,6 +37,17 @@ class Flag(NamedTuple):
         return "--" + self.keyword.replace("_", "-")
 
 
+class Extras(NamedTuple):
+    """The names of two more arrays, which a feature has under its option `extras`. They change no
+    key, so a model that lacks them still reads a store that has them.
+    """
+
+    last: str
+    """The second of the two steps that its encoder gives."""
+    label: str
+    """Both steps, for the words of the clip's label."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Feature:
     input: Input
@@ -44,14 +55,17 @@ class Feature:
     """The import path of a class that meets `mintood.extract.encoders.batching.Encoder`."""
     role: Literal["network", "probe", "transcriber"]
     """The network and a probe read it; only a probe does; or it gives clips their transcript."""
-    presets: Mapping[str, Mapping[str, Any]]
-    """Its `model` and options in each preset, over those of `default`. With no `default`, only
-    the presets named here have the feature.
+    presets: Mapping[str, Mapping[str, Any] | None]
+    """Its `model` and options in each preset, over those of `default`; None leaves it out. With no
+    `default`, only the presets named here have the feature.
     """
     flags: Mapping[str, Flag] = field(default_factory=dict)
     """By option. The model's is `NAME_model`, unless one is given here."""
     tokens: str | None = None
     """A name under which to store the transcript's token ids too."""
+    extras: Extras | None = None
+    follows: str | None = None
+    """A feature whose model, if the user names one, serves for this one too."""
     setting: str = "probes"
     """The training setting that turns its probe on."""
 
@@ -126,7 +140,14 @@ FEATURES = {
         input="transcript",
         encoder="mintood.extract.encoders.text.SentenceEncoder",
         role="probe",
-        presets={"best": {"model": "sentence-transformers/all-roberta-large-v1"}},
+        presets={
+            "default": {"model": "sentence-transformers/all-mpnet-base-v2", "extras": True},
+            "best": {"model": "sentence-transformers/all-roberta-large-v1"},
+            "paper": None,
+            "small": {"model": "sentence-transformers/all-MiniLM-L6-v2"},
+        },
+        extras=Extras(last="sentence_last", label="sentence_label"),
+        follows="text",
         setting="sentence",
     ),
     "speech": Feature(
@@ -178,8 +199,9 @@ def modality_of(name: str) -> str:
 
 
 def array_names(name: str) -> tuple[str, ...]:
-    """The arrays that are stored for a feature: its own, and its token ids if it has any."""
-    return (name, tokens) if (tokens := FEATURES[name].tokens) else (name,)
+    """The arrays that can be stored for a feature, its own first."""
+    feature = FEATURES[name]
+    return (name, *filter(None, [feature.tokens, *(feature.extras or ())]))
 
 
 def stored_arrays() -> dict[str, str]:

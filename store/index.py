@@ -14,7 +14,7 @@ import numpy as np
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import real_path
-from mintood.store.features import array_names, stored_arrays
+from mintood.store.features import stored_arrays
 from mintood.store.recipe import Recipe
 from mintood.store.record import Record
 from mintood.store.shards import hdf5_in_memory
@@ -64,7 +64,7 @@ class Index:
             table = {name: json.loads(file["clips"][name][()].tobytes()) for name in Record._fields}
             recipe = Recipe.from_json(documents["recipe"])
             places = {array: no_places(len(table["id"])) for array in stored_arrays()}
-            for array in (array for name in recipe.stored for array in array_names(name)):
+            for array in (array for name in recipe.stored for array in recipe.arrays(name)):
                 places[array] = file["places"][array][()]
             failed = [Failure(**failure) for failure in documents["failed"]]
             sources = sources_from_json(documents["sources"], table["id"], failed)

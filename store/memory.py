@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from mintood.store.feature_set import FeatureSet
-from mintood.store.features import FEATURES, stored_arrays
+from mintood.store.features import stored_arrays
 from mintood.store.recipe import Recipe
-from mintood.store.record import Record
+from mintood.store.record import Record, array_keys
 
 
 class ArrayCache:
@@ -44,26 +44,37 @@ class ArrayCache:
     def has(self, name: str, key: bytes) -> bool:
         return self.steps(name, key) is not None
 
-    def has_feature(self, name: str, key: bytes) -> bool:
-        """With its token ids: they lie in another shard, and a kill may leave only one."""
-        tokens = FEATURES[name].tokens
-        return self.has(name, key) and (not tokens or self.has(tokens, key))
+    def has_feature(self, recipe: Recipe, name: str, key: bytes) -> bool:
+        """With its other arrays: they lie in other shards, and a kill may leave only some."""
+        return all(self.has(array, key) for array in recipe.transcript_arrays(name))
 
     def flush(self) -> None:
         """Save what was added, if there is anywhere to save it."""
 
 
 class InMemoryFeatures(FeatureSet):
-    """The clips in `records`, with the arrays that `cache` has for them under `recipe`."""
+    """The clips in `records`, with the arrays that `cache` has for them under `recipe`.
 
-    def __init__(self, recipe: Recipe, records: Sequence[Record], cache: ArrayCache) -> None:
+    Where they are a chunk of some input, `positions` are those of their rows among its `total`.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        records: Sequence[Record],
+        cache: ArrayCache,
+        positions: Sequence[int] | None = None,
+        total: int | None = None,
+    ) -> None:
+        self.positions = np.array(positions or range(len(records)))
+        self.total = total or len(records)
         self.name = "the input"
         self.recipe = recipe
         self._columns = {name: [getattr(r, name) for r in records] for name in Record._fields}
-        keys = {name: [r.feature_key(recipe, name) for r in records] for name in recipe.stored}
+        keys = array_keys(recipe, records)
         self._arrays = {
-            array: [cache.get(array, key) for key in keys.get(name, [b""] * len(records))]
-            for array, name in stored_arrays().items()
+            array: [cache.get(array, key) for key in keys.get(array, [b""] * len(records))]
+            for array in stored_arrays()
         }
         self._steps = {
             name: np.array([0 if array is None else len(array) for array in arrays], np.int32)

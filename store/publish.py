@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import lock_folder, write_atomically
-from mintood.store.features import array_names, stored_arrays
+from mintood.store.features import stored_arrays
 from mintood.store.index import Index, Stamp, no_places, no_store, read_stamp
 from mintood.store.recipe import Recipe
-from mintood.store.record import Record
+from mintood.store.record import Record, array_keys
 from mintood.store.shards import Shards, shard_folder
 from mintood.store.sources import Source
 
@@ -35,14 +35,12 @@ def build_index(
     """Point each record at its features on disk. Those that are not there are marked missing."""
     numbers: dict[str, int] = {}
     places = {array: no_places(len(records)) for array in stored_arrays()}
-    for name in recipe.stored:
-        keys = [record.feature_key(recipe, name) for record in records]
-        for array in array_names(name):
-            for row, place in enumerate(map(shards.places(array).get, keys)):
-                if place:  # with no steps, its shard still records that the track is absent
-                    number = numbers.setdefault(place.shard, len(numbers))
-                    if place.steps:
-                        places[array][row] = number, *place[1:]
+    for array, keys in array_keys(recipe, records).items():
+        for row, place in enumerate(map(shards.places(array).get, keys)):
+            if place:  # with no steps, its shard still records that the track is absent
+                number = numbers.setdefault(place.shard, len(numbers))
+                if place.steps:
+                    places[array][row] = number, *place[1:]
     table = {name: [record[i] for record in records] for i, name in enumerate(Record._fields)}
     return Index(recipe, table, places, list(numbers), list(sources))
 

@@ -115,4 +115,5 @@ class Clip:
         if name not in stored_arrays():
             raise AttributeError(f"A clip has no {name!r}.")
         array = self._store.read(name, self._row)
-        return array if array is None or name in FEATURES else array[:, 0]
+        are_tokens = name == FEATURES[stored_arrays()[name]].tokens
+        return array[:, 0] if are_tokens and array is not None else array

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.weights import Weights
-from mintood.store.features import FEATURES, MODALITIES, Input
+from mintood.store.features import FEATURES, MODALITIES, Extras, Input, array_names
 
 IMPORTED = Weights("imported", digest="imported")
 """The model behind features that were made elsewhere."""
@@ -33,8 +33,9 @@ class Recipe:
     def preset(cls, preset: str) -> "Recipe":
         features = {}
         for name, feature in FEATURES.items():
-            if feature.presets.keys() & {"default", preset}:
-                config = {**feature.presets.get("default", {}), **feature.presets.get(preset, {})}
+            default = feature.presets.get("default")
+            if (own := feature.presets.get(preset, default)) is not None:
+                config = {**(default or {}), **own}
                 model = config.get("model")
                 features[name] = config | {"model": Weights(model) if model else NO_MODEL}
         return cls(features)
@@ -60,6 +61,23 @@ class Recipe:
 
     def model(self, name: str) -> Weights:
         return self[name]["model"]
+
+    def extras(self, name: str) -> Extras | None:
+        return FEATURES[name].extras if self[name].get("extras") else None
+
+    def arrays(self, name: str) -> tuple[str, ...]:
+        """The arrays that are stored for a feature."""
+        unused = () if self.extras(name) else FEATURES[name].extras or ()
+        return tuple(array for array in array_names(name) if array not in unused)
+
+    def transcript_arrays(self, name: str) -> tuple[str, ...]:
+        """`arrays`, less the one that is made from the label."""
+        return self.arrays(name)[: -1 if self.extras(name) else None]
+
+    def is_following(self, name: str) -> bool:
+        """Whether a feature has the model of the one that it `follows`."""
+        leader = FEATURES[name].follows or ""
+        return {name, leader} <= {*self.features} and self.model(name) == self.model(leader)
 
     def changed(self, name: str, **changes: Any) -> "Recipe":
         """A copy with another model or other options for one feature, which it may gain."""
@@ -100,7 +118,9 @@ class Recipe:
     def identities(self) -> dict[str, str]:
         """For each feature, all that changes its values and nothing else."""
         return {
-            name: json.dumps({**self[name], "model": self.model(name).digest}, sort_keys=True)
+            name: json.dumps(
+                self._options(name) | {"model": self.model(name).digest}, sort_keys=True
+            )
             for name in FEATURES
             if name in self.features
         }
@@ -115,8 +135,10 @@ class Recipe:
             return "never"
         model = self.model(name)
         title = f"{model.name} ({model.digest[:8]})" if len(model.digest) == 32 else model.name
-        options = [_in_words(name, *pair) for pair in self[name].items() if pair[0] != "model"]
-        return ", ".join([title, *options])
+        return ", ".join([title, *(_in_words(name, *pair) for pair in self._options(name).items())])
+
+    def _options(self, name: str) -> dict[str, Any]:
+        return {key: value for key, value in self[name].items() if key not in ("model", "extras")}
 
 
 def _in_words(name: str, option: str, value: Any) -> str:

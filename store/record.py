@@ -1,9 +1,10 @@
 """What is known of a clip, apart from its features."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mintood.runtime.labels import label_words
 from mintood.store.features import FEATURES
 from mintood.store.recipe import Recipe, key_of
 
@@ -38,6 +39,19 @@ class Record(NamedTuple):
         if FEATURES[name].input == "transcript":
             return recipe.key(name, self.transcript) if self.transcript else b""
         return recipe.key(name, self.media) if self.content else b""
+
+
+def array_keys(recipe: Recipe, records: Sequence[Record]) -> dict[str, list[bytes]]:
+    """For each array that the recipe stores, each clip's key."""
+    keys: dict[str, list[bytes]] = {}
+    for name in recipe.stored:
+        own = [record.feature_key(recipe, name) for record in records]
+        keys |= dict.fromkeys(recipe.arrays(name), own)
+        if extras := recipe.extras(name):
+            labels = {record.label for record in records}
+            by_label = {label: recipe.key(name, label_words(label or "")) for label in labels}
+            keys[extras.label] = [by_label[record.label] for record in records]
+    return keys
 
 
 def span_of(start: float | None, end: float | None) -> tuple[float, float]:

@@ -23,12 +23,13 @@ _GROUPS |= {"ontrain": "outcomes_train", "ondev": "outcomes_dev"}
 def upgrade_config(config: dict[str, Any], folder: Path) -> None:
     """Bring the `config.json` of the model in `folder` to the present format, but for `version`."""
     if config["version"] < 2:
-        config["settings"] |= {"probes": False, "screen": False}
+        config["settings"] |= {"probes": False, "screen": False, "sentence": False}
     if config["version"] < 3:  # None stands for a checksum that was not kept
         names = "model.safetensors", "metrics.json"
         config["files"] = {name: None for name in names if (folder / name).exists()}
     if config["version"] < 4:
         config.setdefault("uninformative", config.pop("silent", []))
+        config["settings"] |= {"context": 0, "learn_unknown": False}
 
 
 def upgrade_calibration(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:

@@ -22,7 +22,7 @@ from mintood.store.features import FEATURES, feature_options
 
 METHODS = "mintood-t, mintood-r, text, mult, mag-bert, mmim, spectra, tcl-map, sdif, bilstm"
 SCORERS = "mahalanobis, cosine, energy, msp, maxlogit, residual or vim"
-PRESETS = "default, best, paper-mintrec, paper-meld, paper-iemocap, paper-thresholds or paper-adb"
+PRESETS = "default, quick, best, or paper- with mintrec, meld, iemocap, thresholds or adb"
 
 decision_options = option_group(
     option("--scorer", metavar="NAME", help=f"blend (the default), {SCORERS}."),

@@ -16,7 +16,7 @@ from mintood.train.networks.heads import CosineHead, LinearHead
 from mintood.train.networks.per_feature import besides_text, per_feature
 from mintood.train.networks.text import TextNetwork, TextShape
 from mintood.train.sequences import Batch, Inputs
-from mintood.train.settings import BEST, Settings, paper
+from mintood.train.settings import BEST, QUICK, Settings, paper
 
 ModalitySet = tuple[str, ...]
 
@@ -83,6 +83,7 @@ class Method(nn.Module):
         preset = cls.settings_type.parse({"preset": values.get("preset", "default")}).preset
         default = cls.presets.get("default", {})
         presets = {"default": default, "best": {**default, **BEST}, **cls.presets}
+        presets["quick"] = {**default, **QUICK}
         if preset not in presets:
             raise UsageError(f"{cls.__name__} has no preset {preset}, only {', '.join(presets)}.")
         return cls.settings_type.parse({**presets[preset], **values})

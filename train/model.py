@@ -1,13 +1,14 @@
-"""A trained model: its networks, probes and calibrations, from features to predictions."""
+"""A trained model: from features to predictions, by its networks and frozen classifiers."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from threadpoolctl import ThreadpoolController
 
 from mintood.runtime.errors import MintoodError
@@ -17,16 +18,20 @@ from mintood.store import Recipe
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import modality_of, ordered_modalities
 from mintood.train.data.dataset import presence
+from mintood.train.data.dialogues import Context, Dialogues
+from mintood.train.frozen import CONTEXT, FrozenClassifiers, modality_of_view
 from mintood.train.method import Method, ModalitySet, Shape
+from mintood.train.openset.blend import Blend
 from mintood.train.openset.calibration import Calibration
 from mintood.train.openset.decisions import Decisions, Scored, score_empty
+from mintood.train.openset.familiarity import NOTHING_READ
 from mintood.train.openset.probes import Probe
 from mintood.train.openset.rule import OOD, UNKNOWN, DecisionRule
 from mintood.train.openset.scorers import Outputs
-from mintood.train.openset.thresholds.quantile import has_too_few
+from mintood.train.openset.thresholds.quantile import has_too_few, is_extrapolated
 from mintood.train.predictions import Prediction
 from mintood.train.settings import Settings
-from mintood.train.training.calibrate import score_probes
+from mintood.train.training.calibrate import WORDS, word_familiarity
 from mintood.train.training.inference import Inferred, infer, loader_for
 
 log = logging.getLogger(__name__)
@@ -47,22 +52,41 @@ class Chunk(NamedTuple):
     groups: list[Scored]
 
 
+class _Batch(NamedTuple):
+    data: FeatureSet
+    rows: np.ndarray
+    inferred: Inferred
+    of_words: Outputs
+    context: Context | None
+
+
 @dataclass(frozen=True)
 class Model:
+    settings: Settings
+    shape: Shape
     networks: Sequence[Method]
-    """One, or the members of an ensemble."""
-    probes: Mapping[str, Probe]
+    """One, the members of an ensemble, or none under `quick`."""
+    frozen: FrozenClassifiers | None
     calibrations: Mapping[ModalitySet, Calibration]
     recipe: Recipe
     hardware: Hardware
+    probes: Mapping[str, Probe] = field(default_factory=dict)
+    """Models of formats 2 and 3 have these in the frozen classifiers' place."""
 
     @property
-    def settings(self) -> Settings:
-        return self.networks[0].settings
+    def reads_context(self) -> bool:
+        return bool(self.frozen and self.frozen.reads_context)
 
     @property
-    def shape(self) -> Shape:
-        return self.networks[0].shape
+    def shares(self) -> dict[str, float]:
+        """Each component's part in the intent of a clip that has everything."""
+        blend, modalities = self.calibrations[self.shape.modalities].blend, self.shape.modalities
+        if not (isinstance(blend, Blend) and self.frozen):
+            return {"network": 1.0}
+        names = [*self.frozen.names(modalities), *[CONTEXT] * bool(blend.context_stack)]
+        *of_views, of_network = (blend.context_stack or blend.stack).shares.tolist()
+        views = dict(zip(names, of_views, strict=True))
+        return {"network": of_network} | views if self.networks else views
 
     @property
     def all_modalities(self) -> ModalitySet:
@@ -70,41 +94,94 @@ class Model:
         return ordered_modalities([*self.shape.modalities, *self.shape.uninformative])
 
     def forward(
-        self, data: FeatureSet, rows: np.ndarray, only: str | None = None
-    ) -> Iterator[Chunk]:
-        """Score `rows` by every scorer or by `only` one, in chunks so that memory is bounded."""
-        present = presence(data, self.shape.modalities, self.settings)
-        loader = loader_for(self.networks[0], data, self.hardware)
-        size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
-        for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
-            with self.hardware.memory_guard("pass --device cpu"):
-                (inferred,) = infer(self.networks, loader, chunk)
-            if not np.isfinite(inferred.logits).all():
-                raise MintoodError("The model's output is not finite. Try --precision fp32.")
-            inferred.weights[~present[chunk].any(1)] *= 0
-            # BLAS threads spin for a while after their work, on cores that the next clip needs.
-            with _blas().limit(limits=1 if len(chunk) < MIN_CLIPS_FOR_THREADS else None):
-                groups = [*self._score(data, chunk, inferred.outputs, present[chunk], only)]
-            yield Chunk(chunk, inferred, groups)
-
-    def _score(
         self,
         data: FeatureSet,
         rows: np.ndarray,
-        all_outputs: Outputs,
-        present: np.ndarray,
-        only: str | None,
-    ) -> Iterator[Scored]:
-        for subset, positions in self.by_modalities(present).items():
-            calibration = self.calibrations[subset or self.shape.modalities]
-            outputs = all_outputs.take(positions)
-            if subset:
-                probes = score_probes(self.probes, data, rows[positions], subset)
-                scores = calibration.score(outputs, probes, only)
-                probabilities = calibration.stacking.probabilities(outputs.logits, probes)
-                yield Scored(positions, calibration, outputs, scores, probabilities)
-            else:
-                yield score_empty(positions, calibration, outputs)
+        only: str | None = None,
+        context: Context | None = None,
+    ) -> Iterator[Chunk]:
+        """Score `rows` by every scorer or by `only` one, in chunks so that memory is bounded.
+
+        Unless `context` is given, it is that of the dialogues in `data`.
+        """
+        if self.frozen and self.reads_context and not context:
+            context = Dialogues(data).context(self.settings.context, self.frozen.consecutive_turns)
+        present = presence(data, self.shape.modalities, self.settings)
+        size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
+        for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
+            inferred, of_words = self._infer(data, chunk)
+            inferred.weights[~present[chunk].any(1)] *= 0
+            batch, groups = _Batch(data, chunk, inferred, of_words, context), []
+            # BLAS threads spin for a while after their work, on cores that the next clip needs.
+            with _blas().limit(limits=1 if len(chunk) < MIN_CLIPS_FOR_THREADS else None):
+                for subset, positions in self.by_modalities(present[chunk]).items():
+                    groups.append(self._score(batch, positions, subset, only))
+            yield Chunk(chunk, inferred, groups)
+
+    def _infer(self, data: FeatureSet, rows: np.ndarray) -> tuple[Inferred, Outputs]:
+        """The networks' outputs, and those for the words alone. With no network, zeros."""
+        if not self.networks:
+            widths = len(self.shape.labels), len(self.shape.labels), len(self.shape.widths)
+            blank = Inferred(*(np.zeros((len(rows), width), np.float32) for width in widths))
+            return blank, blank.outputs
+        blends = (calibration.blend for calibration in self.calibrations.values())
+        needs_words = any(isinstance(one, Blend) and one.reads_network_score for one in blends)
+        subsets = dict.fromkeys([self.shape.modalities, *[WORDS] * needs_words])
+        loader = loader_for(self.networks[0], data, self.hardware)
+        with self.hardware.memory_guard("pass --device cpu"):
+            inferred = infer(self.networks, loader, rows, [*subsets])
+        if not np.isfinite(inferred[0].logits).all():
+            raise MintoodError("The model's output is not finite. Try --precision fp32.")
+        return inferred[0], inferred[-1].outputs
+
+    def _score(
+        self, batch: _Batch, positions: np.ndarray, subset: ModalitySet, only: str | None
+    ) -> Scored:
+        """For the clips at `positions`, which have the modalities in `subset`."""
+        outputs = batch.inferred.outputs.take(positions)
+        if not subset or subset not in self.calibrations:
+            return score_empty(positions, self.calibrations[self.shape.modalities], outputs)
+        calibration, rows = self.calibrations[subset], batch.rows[positions]
+        names = [name for name in sorted(self.probes) if modality_of(name) in subset]
+        probes = {name: self.probes[name].score(batch.data.pooled(name, rows)) for name in names}
+        scores = calibration.score(outputs, probes, only)
+        if isinstance(calibration.blend, Blend):
+            blended, probabilities = self._blend(calibration.blend, batch, positions, subset)
+            scores = {"blend": blended} | scores
+        else:
+            probabilities = calibration.blend.probabilities(outputs.logits, probes)
+        return Scored(positions, calibration, outputs, scores, probabilities)
+
+    def _blend(
+        self, blend: Blend, batch: _Batch, positions: np.ndarray, subset: ModalitySet
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Their `blend` scores and their probabilities."""
+        assert self.frozen
+        data, rows, inferred = batch.data, batch.rows[positions], batch.inferred
+        views = self.frozen.score(data, rows, subset, batch.context)
+        logits = blend.logits(views, inferred.logits[positions])
+        of_network = None
+        if blend.reads_network_score:
+            of_network = word_familiarity(self.calibrations, batch.of_words.take(positions))
+        scores = blend.familiarity.score(views, of_network)
+        if "audio" in subset:
+            # Whisper invents words for noise. The user's own words are believed, if they count.
+            transcribed = data.column("transcribed")
+            by_sound = np.array([transcribed[row] for row in rows.tolist()], bool)
+            doubted = np.flatnonzero(
+                by_sound | (blend.familiarity.media_share > 0.5) | (not views.words)
+            )
+            silent = doubted[self.frozen.has_no_speech(data, rows[doubted])]
+            scores[silent] += NOTHING_READ + min(
+                self.calibrations[subset].dev_scores["blend"][0], 0
+            )
+        if not self.networks:  # for the report's map, the groups of unknowns, and `weights`
+            inferred.features[positions] = logits - logits.mean(1, keepdims=True)
+            for name, share in zip(views.own, blend.stack.shares, strict=False):
+                inferred.weights[positions, [*self.shape.widths].index(modality_of_view(name))] += (
+                    share
+                )
+        return scores, softmax(logits, 1)
 
     def by_modalities(self, present: np.ndarray) -> dict[ModalitySet, np.ndarray]:
         """The positions of the clips that have each set of modalities, given their `presence`."""
@@ -115,9 +192,11 @@ class Model:
 
     def warn_if_dev_is_small(self, present: np.ndarray, rule: DecisionRule) -> None:
         subsets = self.by_modalities(present) if rule.threshold == "quantile" else {}
-        for subset in filter(None, subsets):
-            clips = self.calibrations[subset].dev_clips
-            if has_too_few(clips, rule.accept) and not self.calibrations[subset].extrapolates:
+        for subset in filter(self.calibrations.__contains__, subsets):
+            calibration = self.calibrations[subset]
+            clips = len(calibration.held_out(rule))
+            is_safe = is_extrapolated(clips, rule.accept, calibration.extrapolates)
+            if has_too_few(clips, rule.accept) and not is_safe:
                 log.warning(
                     "The threshold for %s rests on %d dev clips: it accepts about %.1f%% of known "
                     "clips, not %g%%.",

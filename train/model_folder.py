@@ -23,12 +23,14 @@ from mintood.store import Recipe, model_config
 from mintood.store.features import FEATURES
 from mintood.store.model_config import CONFIG, DamagedModel
 from mintood.store.upgrade_model import upgrade_calibration
-from mintood.train.method import Method, Shape
+from mintood.train.frozen import FrozenClassifiers
+from mintood.train.method import Shape
 from mintood.train.methods import find_method
 from mintood.train.model import Model
 from mintood.train.networks.text import TextShape
 from mintood.train.openset.calibration import Calibration, by_prefix
 from mintood.train.openset.probes import Probe
+from mintood.train.settings import Settings
 from mintood.train.training.calibrate import modality_sets
 from mintood.train.training.checkpoint import save_tensors
 
@@ -36,10 +38,10 @@ WEIGHTS, METRICS = "model.safetensors", "metrics.json"
 RESULTS = ("splits.csv", "predictions.csv", "report.html", METRICS)
 
 
-def make_config(method: str, network: Method, recipe: Recipe) -> dict[str, Any]:
+def make_config(method: str, settings: Settings, shape: Shape, recipe: Recipe) -> dict[str, Any]:
     """What `config.json` says of a model."""
-    facts = {"settings": asdict(network.settings), "recipe": recipe.to_json()}
-    return {"mintood": version("mintood"), "method": method, **asdict(network.shape), **facts}
+    facts = {"settings": asdict(settings), "recipe": recipe.to_json()}
+    return {"mintood": version("mintood"), "method": method, **asdict(shape), **facts}
 
 
 def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -> Model:
@@ -55,7 +57,9 @@ def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -
     shape = Shape(tuple(config["labels"]), widths, text, tuple(config["uninformative"]))
     settings = method.settings_type.parse(config["settings"])
     with nullcontext() if method_file else skip_init():  # a user's may draw what it does not save
-        networks = [method(settings, shape) for _ in range(settings.members)]
+        networks = [
+            method(settings, shape) for _ in range(settings.members * settings.trains_network)
+        ]
     try:
         groups = by_prefix(load_file(path / WEIGHTS))
         for member, network in enumerate(networks):
@@ -63,8 +67,10 @@ def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -
         arrays = {group: {k: v.numpy() for k, v in groups[group].items()} for group in groups}
         calibrations = {}
         for subset in modality_sets(shape.modalities):
-            saved = upgrade_calibration(arrays.pop("+".join(subset)), config["version"])
-            calibrations[subset] = Calibration.from_arrays(saved)
+            if networks or "+".join(subset) in arrays:
+                saved = upgrade_calibration(arrays.pop("+".join(subset)), config["version"])
+                calibrations[subset] = Calibration.from_arrays(saved)
+        frozen = FrozenClassifiers.from_arrays(arrays.pop("frozen")) if "frozen" in arrays else None
         probes = {group.removeprefix("probe_"): Probe(**saved) for group, saved in arrays.items()}
     except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise MintoodError(
@@ -73,7 +79,7 @@ def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -
         ) from error
     for network in networks:
         hardware.move(network)
-    return Model(networks, probes, calibrations, recipe, hardware)
+    return Model(settings, shape, networks, frozen, calibrations, recipe, hardware, probes)
 
 
 def run_digest_of(path: Path) -> str | None:
@@ -156,7 +162,7 @@ class ModelFolder:
             for member, network in enumerate(model.networks)
         }
         groups |= {"+".join(subset): c.to_arrays() for subset, c in model.calibrations.items()}
-        groups |= {f"probe_{name}": asdict(probe) for name, probe in model.probes.items()}
+        groups |= {"frozen": model.frozen.to_arrays()} if model.frozen else {}
         tensors = {
             f"{group}.{name}": value if torch.is_tensor(value) else torch.tensor(np.asarray(value))
             for group in groups

@@ -15,9 +15,12 @@ from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.store.feature_set import FeatureSet, check_recipe
+from mintood.store.features import FEATURES
 from mintood.store.index import is_store
+from mintood.store.memory import InMemoryFeatures
 from mintood.store.recipe import IMPORTED
 from mintood.train.data.dataset import is_predictable, presence
+from mintood.train.data.given_context import GivenContext
 from mintood.train.model import Model
 from mintood.train.model_folder import load_model
 from mintood.train.openset.clustering import find_groups
@@ -44,7 +47,13 @@ class Predictor:
         self._wanted = " or ".join(self.modalities)
         self._hardware = device, precision
         self._recipe = replace(model.recipe, modalities=self.modalities, segment=None)
-        for name, location in encoders.items():
+        followers = {
+            name: encoders[leader]
+            for name in self._recipe.features
+            if (leader := FEATURES[name].follows or "") in encoders
+            and self._recipe.is_following(name)
+        }
+        for name, location in (followers | dict(encoders)).items():
             if name not in self._recipe.features:
                 raise UsageError(f"This model uses no {name} encoder.")
             moved = self._recipe.model(name).moved_to(location)
@@ -76,6 +85,7 @@ class Predictor:
         text: str | Sequence[str | None] | None = None,
         audio: Any = None,
         frames: Any = None,
+        context: str | Sequence[str | Sequence[str] | None] | None = None,
         accept: float | None = None,
         scorer: str | None = None,
         threshold: str | None = None,
@@ -90,6 +100,8 @@ class Predictor:
         - `audio`: in place of a source, `(samples, rate)`. A list of such tuples is several clips.
         - `frames`: with it or alone, `(array, frames a second)` or an array that is used whole.
         - `text`: each clip's transcript, or None to transcribe it. With no clips, sentences.
+        - `context`: what was said before a clip, oldest first. For several clips, a list of those.
+          A table's or a store's clips have that of their `dialogue` and `turn`.
         - `accept`, `scorer`, `threshold`, and others in `settings`: another `DecisionRule`.
         - `group_unknown`: give the rejected clips a `group`.
 
@@ -102,7 +114,7 @@ class Predictor:
         has_arrays = audio is not None or frames is not None
         sets: Iterable[FeatureSet]
         if isinstance(source, FeatureSet):
-            if text is not None or has_arrays or any(extraction.values()):
+            if text is not None or context or has_arrays or any(extraction.values()):
                 raise UsageError(f"{source.name} is already extracted, and takes no such option.")
             sets = [source]
         else:
@@ -110,7 +122,7 @@ class Predictor:
             self._check_input(has_media=source is not None or has_arrays, has_text=bool(texts))
             sets = self._extract(source, audio, frames, extraction | {"text": texts})
         with _LOCK:
-            return self._predict(sets, rule, group_unknown)
+            return self._predict(sets, rule, group_unknown, self._given_context(context))
 
     def _rule(self, changes: dict[str, Any]) -> DecisionRule:
         trained = self.model.settings
@@ -132,7 +144,9 @@ class Predictor:
                 "Give it an imported store, or a sentence with --text."
             )
 
-    def _extract(self, source: Any, audio: Any, frames: Any, given: Any) -> Iterator[FeatureSet]:
+    def _extract(
+        self, source: Any, audio: Any, frames: Any, given: Any, in_chunks: bool = True
+    ) -> Iterator[FeatureSet]:
         from mintood.extract.in_memory import Encoders, Options, extract_in_memory
 
         if fixed := given.keys() & {"preset", "like", "device", "precision"}:
@@ -141,17 +155,38 @@ class Predictor:
         options = Options(**{"max_failed": 1.0} | given, preset=self._recipe)
         with _LOCK:
             self._encoders = self._encoders or Encoders(self._recipe, *self._hardware)
-        return extract_in_memory(source, audio, frames, options, self._encoders)
+        return extract_in_memory(source, audio, frames, options, self._encoders, in_chunks)
+
+    def _given_context(self, context: Any) -> GivenContext | None:
+        def encode(texts: list[str]) -> Iterator[FeatureSet]:
+            return self._extract(None, None, None, {"text": texts}, in_chunks=False)
+
+        given = GivenContext(context, self.model.settings.context, encode)
+        if context and not self.model.reads_context:
+            log.warning("This model was trained on no dialogues, and does not read the context.")
+        return given if context and self.model.reads_context else None
 
     def _predict(
-        self, sets: Iterable[FeatureSet], rule: DecisionRule, group: bool
+        self,
+        sets: Iterable[FeatureSet],
+        rule: DecisionRule,
+        group: bool,
+        given: GivenContext | None,
     ) -> list[Prediction]:
         predictions: list[Prediction] = []
+        positions: list[int] = []  # in the input, whose dialogues are each extracted together
         rejected = []  # for each chunk, the features to group its rejected clips by
         data = None
         for data in sets:
-            probed = data.recipe.probe_only
-            for chunk in self.model.forward(data, self._predictable_rows(data, rule), rule.scorer):
+            probed, rows = data.recipe.probe_only, self._predictable_rows(data, rule)
+            places, context = rows, None
+            if isinstance(data, InMemoryFeatures):
+                places, context = (
+                    data.positions[rows],
+                    given.of(data.positions, data.total) if given else None,
+                )
+            positions += places.tolist()
+            for chunk in self.model.forward(data, rows, rule.scorer, context):
                 decisions = decide(chunk.groups, rule)
                 predictions += self.model.predictions(data, chunk, decisions)
                 if group and (is_ood := decisions.classes == OOD).any():
@@ -159,7 +194,8 @@ class Predictor:
                     rejected.append([chunk.inferred.features[is_ood], *pooled])
         if data and not predictions:
             raise MintoodError(f"No clip in {data.name} has {self._wanted}, which the model reads.")
-        return _grouped(predictions, rejected) if rejected else predictions
+        predictions = _grouped(predictions, rejected) if rejected else predictions
+        return [predictions[i] for i in np.argsort(positions, kind="stable")]
 
     def _predictable_rows(self, data: FeatureSet, rule: DecisionRule) -> np.ndarray:
         model, ids = self.model, data.column("id")

@@ -5,7 +5,6 @@ import json
 import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,20 +14,23 @@ from mintood.runtime.files import lock_folder
 from mintood.runtime.hardware import Hardware
 from mintood.store import Recipe, Store
 from mintood.store.feature_set import FeatureSet
-from mintood.store.features import FEATURES, array_names, model_option
+from mintood.store.features import FEATURES, model_option
 from mintood.store.model_config import DamagedModel
+from mintood.train.data.batches import BatchLoader
 from mintood.train.data.dataset import Dataset, SplitCache
+from mintood.train.data.dialogues import ABSENT, Context
 from mintood.train.data.outliers import Outliers, find_outliers
 from mintood.train.data.screening import uninformative_modalities
 from mintood.train.evaluation.evaluate import evaluate
-from mintood.train.method import Method
+from mintood.train.method import Method, ModalitySet, Shape
 from mintood.train.methods import find_method
 from mintood.train.model import Model
 from mintood.train.model_folder import ModelFolder, load_model, make_config
-from mintood.train.openset.probes import Probe
+from mintood.train.openset.calibration import Calibration
 from mintood.train.settings import Settings, warn_if_unused
 from mintood.train.training.build import build_networks
-from mintood.train.training.calibrate import calibrate, fit_probes
+from mintood.train.training.calibrate import calibrate_blends, calibrate_networks
+from mintood.train.training.fit_frozen import fit_frozen
 from mintood.train.training.inference import loader_for
 from mintood.train.training.loop import fit, fit_standardisers
 
@@ -45,7 +47,8 @@ class Result:
 class _Built(NamedTuple):
     dataset: Dataset
     """Without its uninformative modalities."""
-    probes: dict[str, Probe]
+    settings: Settings
+    shape: Shape
     networks: list[Method]
 
 
@@ -79,6 +82,7 @@ class Run:
     method_type: type[Method]
     settings: Settings
     dataset: Dataset
+    context: Context
     outliers: Outliers | None
     digest: str
     """Covers all of the above."""
@@ -97,14 +101,16 @@ class Run:
             _refuse_downsampled(dataset, settings)
         outliers = find_outliers(dataset, settings)
         recipe = _used_recipe(dataset, settings)
+        context = _context(dataset, settings)
         facts = [
             Path(method).read_text() if method.endswith(".py") else method,
             asdict(settings) | {"real_ood": outliers and dataset.input_digest(*outliers)},
             dataset.digest(),
-            "".join(recipe.identities[name] for name in recipe.probe_only),
+            [[recipe.identities[name], recipe.arrays(name)] for name in recipe.probe_only],
+            context.digest(),
         ]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
-        return cls(method, method_type, settings, dataset, outliers, digest)
+        return cls(method, method_type, settings, dataset, context, outliers, digest)
 
     def finished(self, path: Path) -> Result | None:
         """The result, if the folder at `path` holds it whole."""
@@ -147,13 +153,12 @@ class Run:
         if isinstance(data := self.dataset.data, Store):
             names = _used_recipe(self.dataset, self.settings).stored
             used = [name for name in names if FEATURES[name].modality in self.dataset.modalities]
-            data.verify([array for name in used for array in array_names(name)])
+            data.verify([array for name in used for array in data.recipe.arrays(name)])
 
     def _build(self, hardware: Hardware, text_model: str | None) -> _Built:
         dataset, settings = self.dataset, self.settings
-        pooled = cache(lambda name: dataset.data.pooled(name, dataset.fit_rows))
         needed = self.method_type.needs_under(settings)
-        if uninformative := uninformative_modalities(dataset, pooled, settings, needed):
+        if uninformative := uninformative_modalities(dataset, settings, needed):
             log.warning(
                 "Leaving out %s: a linear probe on it predicts the labels no better than chance. "
                 "--set screen=false keeps it.",
@@ -162,16 +167,20 @@ class Run:
             kept = tuple(name for name in dataset.modalities if name not in uninformative)
             dataset = replace(dataset, modalities=kept)
             settings = replace(settings, modalities=kept)
-        networks = build_networks(self.method_type, settings, dataset, uninformative, text_model)
+        widths = {name: dataset.data.width(name) for name in dataset.features("network")}
+        shape = Shape(dataset.labels, widths, None, uninformative)
+        if not settings.trains_network:
+            return _Built(dataset, settings, shape, [])
+        networks = build_networks(self.method_type, settings, dataset, shape, text_model)
         for network in networks:
             hardware.move(network)
-        return _Built(dataset, fit_probes(dataset, pooled, settings), networks)
+        return _Built(dataset, settings, networks[0].shape, networks)
 
     def _train(self, built: _Built, folder: ModelFolder, hardware: Hardware) -> tuple[Model, Any]:
         """Fit, calibrate and save. Returns the model and its config."""
-        dataset, probes, networks = built
-        recipe = _used_recipe(dataset, self.settings)
-        config = make_config(self.method, networks[0], recipe)
+        dataset, settings, shape, networks = built
+        recipe = _used_recipe(dataset, settings)
+        config = make_config(self.method, settings, shape, recipe)
         config |= {"run": self.digest, "store": Path(dataset.data.name).name}
         folder.begin(config)
         log.info(
@@ -180,20 +189,46 @@ class Run:
             *(f"{len(rows):,}" for rows in (dataset.train, dataset.dev, dataset.test)),
             hardware,
         )
-        loader = loader_for(networks[0], dataset.data, hardware, dataset.targets)
-        if self.outliers:
-            other = loader_for(networks[0], self.outliers.store, hardware)
-            loader = replace(loader, outliers=(other, self.outliers.rows))
-        fit_standardisers(networks, loader, dataset.train)
-        history = []
-        for member, network in enumerate(networks):
-            if len(networks) > 1:
-                log.info("Member %d of %d", member + 1, len(networks))
-            history += fit(network, loader, dataset, folder.checkpoint(member), member)
-        calibrations = calibrate(networks, probes, loader, dataset)
-        model = Model(networks, probes, calibrations, recipe, hardware)
+        if unknown := sum(map(len, dataset.unknown.values())):
+            fate = "teach what to reject" if settings.probes else "are unused without probes=true"
+            log.info(
+                "%s more clips in train and dev are labelled unknown, and %s.", f"{unknown:,}", fate
+            )
+        history, on_dev = [], None
+        calibrations: dict[ModalitySet, Calibration] = {}
+        if networks:
+            loader = self._loader(networks[0], dataset, hardware)
+            fit_standardisers(networks, loader, dataset.train)
+            for member, network in enumerate(networks):
+                if len(networks) > 1:
+                    log.info("Member %d of %d", member + 1, len(networks))
+                history += fit(network, loader, dataset, folder.checkpoint(member), member)
+            calibrations, on_dev = calibrate_networks(networks, loader, dataset)
+        frozen = None
+        if fitted := fit_frozen(dataset, settings, self.context):
+            frozen = fitted.frozen
+            calibrations = calibrate_blends(fitted, dataset, calibrations, on_dev)
+        model = Model(settings, shape, networks, frozen, calibrations, recipe, hardware)
         folder.save_model(model)
         return model, config | {"epochs": history}
+
+    def _loader(self, network: Method, dataset: Dataset, hardware: Hardware) -> BatchLoader:
+        loader = loader_for(network, dataset.data, hardware, dataset.targets)
+        if not self.outliers:
+            return loader
+        other = loader_for(network, self.outliers.store, hardware)
+        return replace(loader, outliers=(other, self.outliers.rows))
+
+
+def _context(dataset: Dataset, settings: Settings) -> Context:
+    dialogues, reads_words = dataset.keys.dialogues, "text" in dataset.modalities
+    utterances = settings.context if reads_words and settings.probes else 0
+    context = dialogues.context(utterances, dialogues.are_consecutive)
+    if utterances and any(dialogues.keys) and (context.earlier == ABSENT).all():
+        log.warning(
+            "No context is read: no dialogue has two clips in a known order. Give a `turn` column."
+        )
+    return context
 
 
 def _applicable_settings(settings: Settings, method: type[Method], data: FeatureSet) -> Settings:
@@ -206,15 +241,15 @@ def _applicable_settings(settings: Settings, method: type[Method], data: Feature
         raise UsageError("This method needs --real-ood STORE.")
     modalities = tuple(modality for modality in given if modality in method.reads) or method.reads
     changes: dict[str, Any] = {"real_ood": settings.real_ood if method.uses_real_ood else None}
+    wanted = Recipe.preset("best" if settings.preset == "best" else "default")
     for key, feature in FEATURES.items():
         if feature.setting == "probes" or not getattr(settings, feature.setting):
             continue
         changes[feature.setting] = feature.modality in modalities and bool(data.steps(key).any())
         if feature.modality in modalities and not changes[feature.setting]:
             log.warning(
-                "%s has no %s feature, so training goes without. `mintood-extract --preset %s` "
-                "or %s adds it.",
-                *(data.name, key, min(feature.presets), model_option(key)),
+                "%s has no %s feature, so training goes without. `mintood-extract %s %s` adds it.",
+                *(data.name, key, model_option(key), wanted[key]["model"].name),
             )
     return replace(settings, modalities=modalities, **changes)
 

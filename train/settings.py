@@ -19,8 +19,9 @@ log = logging.getLogger(__name__)
 
 PaperPreset = Literal["paper-mintrec", "paper-meld", "paper-iemocap"]
 """The presets of the MIntOOD paper."""
-Preset = Literal["default", "best", PaperPreset, "paper-thresholds", "paper-adb"]
+Preset = Literal["default", "best", "quick", PaperPreset, "paper-thresholds", "paper-adb"]
 PAPER_PRESETS = get_args(PaperPreset)
+MAX_CONTEXT = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Settings(DecisionRule):
     # Data
     modalities: tuple[str, ...] | None = None
     ood_label: tuple[str, ...] = ("UNK",)
+    learn_unknown: bool = True
     hold_out: tuple[str, ...] = ()
     known_ratio: float | None = None
     known_by_size: bool = False
@@ -39,6 +41,7 @@ class Settings(DecisionRule):
     real_ood: str | None = None
 
     # Inputs
+    context: int = 2
     text_layer: int | None = None
     empty_text: Literal["missing", "encoded"] = "missing"
     text_steps: int = 128
@@ -88,12 +91,23 @@ class Settings(DecisionRule):
         object.__setattr__(self, "scorer", self.scorer.lower())
         if self.scorer not in (scorers := ("blend", *SCORERS)):
             raise UsageError(f"scorer cannot be {self.scorer!r}: choose from {', '.join(scorers)}.")
+        if self.context > MAX_CONTEXT:
+            raise UsageError(f"context is at most {MAX_CONTEXT} utterances, not {self.context}.")
+        if not self.trains_network and (self.scorer, self.threshold) != ("blend", "quantile"):
+            wanted = self.threshold if self.scorer == "blend" else self.scorer
+            raise UsageError(f"{wanted} needs a network, and the preset quick trains none.")
+        if not (self.trains_network or self.probes):
+            raise UsageError("The preset quick has nothing but its probes: leave probes=false out.")
         if not 0.1 < self.threshold_cap < 1:
             raise UsageError(f"threshold_cap lies between 0.1 and 1, unlike {self.threshold_cap}.")
 
     @property
     def is_published(self) -> bool:
         return self.preset.startswith("paper")
+
+    @property
+    def trains_network(self) -> bool:
+        return self.preset != "quick"
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -147,8 +161,12 @@ def _converted(value: Any, kind: Any) -> Any:
     return click.types.convert_type(kind)(str(value))
 
 
-BEST = {"members": 3, "probes": True, "sentence": True}
+QUICK = {"probes": True, "sentence": True}
+BEST = QUICK | {"members": 3}
 _PUBLISHED = {
+    "learn_unknown": False,
+    "context": 0,
+    "sentence": False,
     "long_clips": "cut",
     "standardise": False,
     "head_rate": None,

@@ -81,19 +81,25 @@ class TextEncoder:
             ids[mask] = np.concatenate([pieces[i] for i in group])
             inputs = (to_device(array, self.hardware.device) for array in (ids, mask.astype(int)))
             groups.append((group, to_host_async(self._encode(*inputs).half())))
-        return in_order(groups, lengths)
+        return in_order(groups, [*map(self._steps, lengths)])
+
+    def _steps(self, tokens: int) -> int:
+        return tokens
 
     def _encode(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return self.model(ids, attention_mask=mask).last_hidden_state
 
 
 class SentenceEncoder(TextEncoder):
-    """One step for a transcript: the mean of its tokens, over the upper two thirds of the layers.
-
-    The last layer alone keeps a sentence's topic, and loses what the speaker is doing with it.
+    """Two steps for a transcript: its tokens' mean over the upper two thirds of the layers, which
+    keeps what the speaker is doing, and their mean in the last layer, which keeps the topic.
     """
 
     def _encode(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         _, *layers = self.model(ids, attention_mask=mask, output_hidden_states=True).hidden_states
-        states = torch.stack(layers[len(layers) // 3 :]).mean(0, dtype=torch.float32)
-        return (mask / mask.sum(1, keepdim=True))[:, None] @ states
+        upper = torch.stack(layers[len(layers) // 3 :]).mean(0, dtype=torch.float32)
+        weights = (mask / mask.sum(1, keepdim=True))[:, None]
+        return torch.cat([weights @ upper, weights @ layers[-1].float()], 1)
+
+    def _steps(self, tokens: int) -> int:
+        return 2

@@ -50,6 +50,8 @@ class ExtractionTask:
     options: Options
     in_memory: Mapping[str, Media] = field(default_factory=dict)
     """Clips that are no files, by the `path` that stands for each in its row."""
+    encodes_labels: bool = True
+    """False for prediction, which has no use for them."""
 
     def run(self, cache: ArrayCache, encoders: Encoders | None = None) -> TaskResult:
         """Add the features that `cache` lacks."""
@@ -83,6 +85,8 @@ class ExtractionTask:
             records = [(row, self._transcribed(record, cache)) for row, record in records]
             for name, pending in checked_text().items():
                 reasons |= passes[name].run(pending)
+            for text_pass in passes.values() if self.encodes_labels else ():
+                text_pass.encode_labels([record for _, record in records])
 
         kept = []
         for row, record in records:
@@ -125,7 +129,7 @@ class ExtractionTask:
             name: [
                 record
                 for transcript, record in distinct.items()
-                if not cache.has_feature(name, self.recipe.key(name, transcript))
+                if not cache.has_feature(self.recipe, name, self.recipe.key(name, transcript))
             ]
             for name in self.recipe.by_input["transcript"]
         }

@@ -8,6 +8,7 @@ import numpy as np
 from mintood.extract.encoders import Encoders
 from mintood.extract.pipeline.batcher import NOT_FINITE, Batcher
 from mintood.runtime.errors import MintoodError, format_list
+from mintood.runtime.labels import label_words
 from mintood.runtime.progress import progress
 from mintood.store.features import FEATURES, model_option
 from mintood.store.memory import ArrayCache
@@ -43,7 +44,7 @@ class TextPass:
 
         One that the encoder cannot read gets no steps, as if the clip had no words.
         """
-        encoder = self.encoders[self.name]
+        encoder, feature = self.encoders[self.name], FEATURES[self.name]
         self.cache.provenance = self.encoders.provenance
         transcripts = [record.transcript or "" for record in records]
         unreadable = self._unreadable_among(records)
@@ -56,9 +57,13 @@ class TextPass:
             if not np.isfinite(states).all():
                 failures[transcripts[row]] = NOT_FINITE.format(self.name)
                 return
-            if array := FEATURES[self.name].tokens:
-                self.cache.add(array, key, ids[:, None])
-            self.cache.add(self.name, key, states)
+            arrays = {self.name: states}
+            if feature.extras:
+                arrays = {self.name: states[:1], feature.extras.last: states[1:]}
+            if feature.tokens:
+                arrays[feature.tokens] = ids[:, None]
+            for array in self.encoders.recipe.transcript_arrays(self.name):
+                self.cache.add(array, key, arrays[array])
 
         batcher = Batcher(encoder, save)
         size = encoder.limit.size
@@ -83,6 +88,27 @@ class TextPass:
                 *(self._model, format_list(unreadable), self._remedy),
             )
         return failures
+
+    def encode_labels(self, records: Sequence[Record]) -> None:
+        """Encode the words of their labels, if the feature has an array for that."""
+        recipe = self.encoders.recipe
+        if not (extras := recipe.extras(self.name)):
+            return
+        labels = {record.label for record in records if record.label and record.transcript}
+        keys = {words: recipe.key(self.name, words) for words in sorted(map(label_words, labels))}
+        if not (new := [w for w in keys if w and not self.cache.has(extras.label, keys[w])]):
+            return
+
+        def save(row: int, states: np.ndarray) -> None:
+            self.cache.add(extras.label, keys[new[row]], states)
+
+        encoder = self.encoders[self.name]
+        self.cache.provenance = self.encoders.provenance
+        batcher, unreadable = Batcher(encoder, save), encoder.unreadable(new)
+        for row, ids in enumerate(encoder.tokenize(new)):
+            batcher.add(row, [ids] if len(ids) and new[row] not in unreadable else [])
+            batcher.close(row)
+        batcher.drain()
 
     def _unreadable_among(self, records: Sequence[Record]) -> list[str]:
         """Their ids. Each transcript is tested only once."""

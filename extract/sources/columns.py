@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mintood.extract.sources.walk import MEDIA_SUFFIXES, cut_suffix
 from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.tables import Table
+from mintood.store.columns import SYNONYMS, headings_for
 
 # As `heading_key` spells them. Of two in one table, the earlier here is taken.
 _SYNONYMS = {
@@ -57,9 +58,9 @@ def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
     chosen = {}
     for given, heading in columns.items():
         role = "file" if heading_key(given) == "filename" else heading_key(given)
-        if role not in _HEADINGS:
+        if role not in (roles := [*_HEADINGS, *SYNONYMS]):
             raise UsageError(
-                f"--column {given}={heading}: {given} is not a role. Use {', '.join(_HEADINGS)}."
+                f"--column {given}={heading}: {given} is not a role. Use {', '.join(roles)}."
             )
         chosen[role] = heading.strip()
     return chosen
@@ -83,7 +84,7 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
             continue
         free = [i for i in range(len(keys)) if i not in key and i not in roles.values()]
         found = [i for name in names for i in free if keys[i] == name]
-        if not found:
+        if not found or (role == "id" and _counts_turns(table, found[0])):
             continue
         if role in ("start", "end") and key:
             name = table.header[found[0]]
@@ -115,7 +116,14 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
     used = ", ".join(f"{role}={table.header[roles[role]]}" for role in _HEADINGS if role in roles)
     if "label" not in roles and "label" not in chosen:
         notes.append("no label column; name one with --column label=NAME")
-    return Columns(roles, key, _name_others(table, roles), [f"columns {used or 'none'}", *notes])
+    others = _name_others(table, roles, chosen)
+    return Columns(roles, key, others, [f"columns {used or 'none'}", *notes])
+
+
+def _counts_turns(table: Table, index: int) -> bool:
+    """Whether a column such as `utterance_id` starts anew in each dialogue."""
+    is_turn = headings_for("dialogue", table.header) and headings_for("turn", [table.header[index]])
+    return bool(is_turn) and len({cells[index] for _, cells in table.rows}) < len(table.rows)
 
 
 def _find(table: Table, role: str, heading: str) -> int:
@@ -167,10 +175,20 @@ def _is_sentence(cell: str) -> bool:
     return len(words) >= 3 and not _is_media_name(cell)
 
 
-def _name_others(table: Table, roles: Mapping[str, int]) -> dict[str, int]:
-    others: dict[str, int] = {}
+def _name_others(
+    table: Table, roles: Mapping[str, int], chosen: Mapping[str, str]
+) -> dict[str, int]:
+    """A column that is `chosen` as the dialogue, turn or speaker is kept under that name too."""
+    others = {role: roles[role] for role in SYNONYMS if role in roles}
+    used = {
+        roles[role] for role in roles if role not in SYNONYMS or table.header[roles[role]] == role
+    }
+    unwanted = [role for role in SYNONYMS if chosen.get(role) == ""]
+    ignored = {heading for role in unwanted for heading in headings_for(role, table.header)}
     for index, name in enumerate(table.header):
-        if index not in roles.values() and (name or any(c[index] for _, c in table.rows)):
+        if index in used or name in ignored:
+            continue
+        if name or any(cells[index] for _, cells in table.rows):
             is_usable = name and name not in others
             others[name if is_usable else f"{name or 'column'} {index + 1}"] = index
     return others

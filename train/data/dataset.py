@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 import math
-from collections import Counter
-from collections.abc import Sequence
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +17,8 @@ from mintood.runtime.labels import merge_spellings, normalize_label
 from mintood.runtime.limits import check_classes
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import FEATURES
-from mintood.train.data.groups import GroupKeys
+from mintood.store.record import overlaps, span_of
+from mintood.train.data.groups import GroupKeys, Keys
 from mintood.train.data.splits import LEFT_OUT, assign_splits
 from mintood.train.openset.rule import OOD, UNKNOWN
 from mintood.train.settings import Settings
@@ -25,6 +27,12 @@ log = logging.getLogger(__name__)
 
 MAX_FIT_CLIPS = 20_000
 """Probes and scores are fitted on about this many at most. More would change little."""
+
+LIKELY_UNKNOWN = (
+    *("oos", "ood", "out of scope", "out of domain", "off topic", "irrelevant", "unrelated"),
+    *("other", "others", "oth", "none", "none of these", "none of the above", "no intent"),
+    *("fallback", "nlu fallback", "default fallback intent", "no nodes detected", "garbage"),
+)
 
 SplitCache = dict[object, tuple[GroupKeys, np.ndarray]]
 """Lets the runs on one feature set make its splits once."""
@@ -40,7 +48,9 @@ class Dataset:
     train: np.ndarray
     dev: np.ndarray
     test: np.ndarray
-    """Rows of `data`. Only `test` holds OOD clips."""
+    """Rows of `data`. Of these three, only `test` holds OOD clips."""
+    unknown: Mapping[str, np.ndarray]
+    """The labelled unknowns in `train` and in `dev`."""
     keys: GroupKeys
 
     @classmethod
@@ -59,10 +69,10 @@ class Dataset:
         ood, held_out = _unknown_classes(classes, data, settings)
 
         cache = {} if cache is None else cache
-        if (key := (frozenset(ood), settings.group_by)) not in cache:
+        is_ood = np.array([name in ood for name in names], bool)
+        if (key := (frozenset(ood), settings.group_by, settings.learn_unknown)) not in cache:
             keys = GroupKeys(data, [None if name in ood else name for name in names])
-            is_ood = np.array([name in ood for name in names], bool)
-            cache[key] = keys, assign_splits(keys, is_ood, settings.group_by)
+            cache[key] = keys, assign_splits(keys, is_ood, *key[1:])
         keys, splits = cache[key]
         present = presence(data, modalities, settings)
         usable = present.any(1) | ((splits == "test") & is_predictable(data, modalities, settings))
@@ -70,7 +80,7 @@ class Dataset:
             log.info("Left out %s clips with no %s.", f"{unusable:,}", " or ".join(modalities))
         splits = np.where(usable, splits, LEFT_OUT)
 
-        sizes = Counter(names[row] or "" for row in np.flatnonzero(splits == "train"))
+        sizes = Counter(names[row] or "" for row in np.flatnonzero((splits == "train") & ~is_ood))
         if untaught := sorted(set(classes) - ood - set(sizes) - held_out):
             log.warning(
                 "%s have no training clip: in the test they count as unknown.",
@@ -97,7 +107,8 @@ class Dataset:
                 "--modalities."
             )
         test = np.flatnonzero(splits == "test")
-        return cls(data, modalities, labels, targets, train, dev, test, keys)
+        unknown = {name: np.flatnonzero((splits == name) & is_ood) for name in ("train", "dev")}
+        return cls(data, modalities, labels, targets, train, dev, test, unknown, keys)
 
     def features(self, role: str, *modalities: str) -> list[str]:
         """The features with this `role` that some clip has, of `modalities` or of all in use."""
@@ -119,10 +130,39 @@ class Dataset:
         targets = self.targets[rows]
         return np.sort(np.concatenate([rows[targets == one][::stride] for one in set(targets)]))
 
+    @cached_property
+    def sentences(self) -> Keys:
+        """Each clip's words, if the model reads them and they are informative of the labels."""
+        return self.keys.sentences if "text" in self.modalities else [None] * len(self.data)
+
+    @cached_property
+    def is_copy(self) -> np.ndarray:
+        """For each clip, whether a training clip has its words, or overlaps it in one recording."""
+        contents, starts, ends = map(self.data.column, ("content", "start", "end"))
+        trained = {self.sentences[row] for row in self.train} - {None}
+        is_copy = np.array([sentence in trained for sentence in self.sentences])
+        spans = defaultdict(list)
+        for row in self.train:
+            if contents[row]:
+                spans[contents[row]].append(span_of(starts[row], ends[row]))
+        arrays = {content: np.array(times).T for content, times in spans.items()}
+        for row in (*self.dev, *self.test):
+            if contents[row] in arrays:
+                span = span_of(starts[row], ends[row])
+                is_copy[row] |= np.any(overlaps(arrays[contents[row]], span))
+        return is_copy
+
+    @cached_property
+    def new_dev(self) -> np.ndarray:
+        """The dev clips that copy no training clip. A class with one phrase has only copies."""
+        whole = self.keys.sentences_to_keep_whole
+        has_one_phrase = [bool(self.sentences[row]) and not whole[row] for row in self.dev.tolist()]
+        return self.dev[~self.is_copy[self.dev] | has_one_phrase]
+
     def digest(self) -> str:
         """Covers ids, labels, splits and features, and not where they are stored."""
-        rows = np.concatenate([self.train, self.dev, self.test])
-        sizes = [len(self.train), len(self.dev), len(self.test)]
+        splits = self.train, self.dev, self.test, *self.unknown.values()
+        rows, sizes = np.concatenate(splits), [*map(len, splits)]
         inputs = self.input_digest(self.data, rows)
         facts = [self.labels, sizes, self.targets[rows].tolist(), inputs]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
@@ -189,6 +229,12 @@ def _unknown_classes(
             f"{data.name} has a class named {min(clash)!r}, which is also the answer for a "
             f"rejected clip. If those clips are none of the intents, pass --ood-label "
             f"{min(clash)}; if it is an intent to learn, rename it and extract again."
+        )
+    if likely := find(LIKELY_UNKNOWN) - ood - held_out:
+        log.warning(
+            "%s is learnt as an intent. If those clips are none of the intents, pass --ood-label "
+            "%s: they then teach what to reject.",
+            *(min(likely), shlex.quote(min(likely))),
         )
     return ood, held_out
 

@@ -42,7 +42,7 @@ def complete_splits(
     given = inherit_splits(given, groupings)
     splits = [split or "train" for split in given]
     strata: dict[tuple[tuple[str, ...], Hashable], list[_Group]] = defaultdict(list)
-    for members in _components(groupings):
+    for members in components(groupings):
         if not (rows := [row for row in members if splits[row] == "train"]):
             continue
         known = any(given[row] for row in rows)
@@ -65,7 +65,7 @@ def inherit_splits(given: Keys, groupings: Sequence[Keys]) -> Keys:
     if None not in given or not {"dev", "test"} & set(given):
         return given
     splits = list(given)
-    for members in _components(groupings):
+    for members in components(groupings):
         known = Counter(split for row in members if (split := given[row]))
         if known and "train" not in known:
             for row in members:
@@ -73,7 +73,7 @@ def inherit_splits(given: Keys, groupings: Sequence[Keys]) -> Keys:
     return splits
 
 
-def _components(groupings: Sequence[Keys]) -> list[list[int]]:
+def components(groupings: Sequence[Keys]) -> list[list[int]]:
     """The rows that are joined by any chain of keys."""
     count = len(groupings[0])
     edges: list[tuple[int, int]] = []  # from each clip to the first that has its key

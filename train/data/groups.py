@@ -1,22 +1,19 @@
-"""The keys of the groups that belong in one split: recording, sentence and speaker."""
+"""The keys of the groups that belong in one split: recording, dialogue, sentence and speaker."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Sequence
+from functools import cached_property
 
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.labels import normalize_label, normalize_sentence
+from mintood.store.columns import all_headings, cells_under, headings_for
 from mintood.store.feature_set import FeatureSet
+from mintood.train.data.dialogues import Dialogues
 
 Keys = Sequence[str | None]
 """One for each clip. Clips with the same key form a group, and None joins no group."""
 
-SPEAKER_COLUMNS = [
-    name + suffix
-    for name in ("speaker", "spk", "actor", "talker", "participant", "caller", "person", "voice")
-    for suffix in ("", "id", "name")
-] + ["subjectid", "clientid", "userid"]
-"""As `normalize_label` spells them. Common Voice's is `client_id`."""
+MIN_DIALOGUES = 5
 MIN_AGREEMENT = 0.2
 
 
@@ -25,11 +22,20 @@ class GroupKeys:
 
     def __init__(self, data: FeatureSet, labels: Sequence[str | None]) -> None:
         self.data, self.labels = data, labels
+        self.dialogues = Dialogues(data)
 
     @property
     def recordings(self) -> list[Keys]:
-        """By content and by name. Sources may share a name, which only makes a group larger."""
-        return [self.data.column("content"), self.data.column("file")]
+        """By content, by name and by dialogue. Sources may share a name, which only makes a group
+        larger.
+        """
+        return [self.data.column("content"), self.data.column("file"), self._whole_dialogues]
+
+    @cached_property
+    def _whole_dialogues(self) -> Keys:
+        """None throughout if there are too few to make splits of."""
+        keys = self.dialogues.keys
+        return keys if len(set(keys) - {None}) >= MIN_DIALOGUES else [None] * len(keys)
 
     @cached_property
     def sentences(self) -> Keys:
@@ -59,29 +65,24 @@ class GroupKeys:
         sentences = zip(self.sentences_to_keep_whole, given, strict=True)
         clips = zip(ids, contents, given, strict=True)
         return [
+            self._whole_dialogues,
             [sentence if is_given else None for sentence, is_given in sentences],
             [id if is_given else content or id for id, content, is_given in clips],
         ]
 
     def groups(self, column: str | None) -> Keys:
         """Each clip's cell in `column`, which must exist; by default its speaker, if it has one."""
-        key = cache(normalize_label)
         clips = self.data.column("columns")
-        headings = sorted({heading for cells in clips for heading in cells})
-        wanted = [key(column)] if column else []
-        if not column or (wanted == ["speaker"] and "speaker" not in map(key, headings)):
-            wanted = SPEAKER_COLUMNS
-        found = [heading for name in wanted for heading in headings if key(heading) == name]
+        headings, wanted = sorted(all_headings(clips)), normalize_label(column or "speaker")
+        found = [heading for heading in headings if column and normalize_label(heading) == wanted]
+        if not found and wanted in ("speaker", "dialogue"):
+            found = headings_for(wanted, headings)
         if column and not found:
             raise MintoodError(
                 f"{self.data.name} has no column {column!r} to group by. Its other columns are: "
                 f"{format_list(headings, 20) or 'none'}."
             )
-
-        def cell(cells: Mapping[str, str]) -> str | None:
-            return next((key(cells[heading]) for heading in found if cells.get(heading)), None)
-
-        return [cell(cells) for cells in clips] if found else [None] * len(clips)
+        return cells_under(clips, found)
 
     def _labelled_sentences(self, sentences: Keys) -> list[tuple[str, str]]:
         """Each sentence with its label, but for the given test rows, which choose nothing."""

@@ -1,7 +1,6 @@
 """Finding uninformative modalities, which are left out: a network would learn their noise."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -16,21 +15,18 @@ CHANCE_Z, CERTAIN_Z = 2.5, 5.0
 
 
 def uninformative_modalities(
-    dataset: Dataset,
-    pooled: Callable[[str], np.ndarray],
-    settings: Settings,
-    needed: tuple[str, ...],
+    dataset: Dataset, settings: Settings, needed: tuple[str, ...]
 ) -> tuple[str, ...]:
     """The modalities at chance, if another is surely not and no clip would be lost.
 
-    `pooled` gives a feature of the clips in `dataset.fit_rows`. Those `needed` are never left out.
+    Those `needed` are never left out.
     """
     if not settings.screen or len(dataset.modalities) < 2:
         return ()
-    sample = np.isin(dataset.fit_rows, dataset.sample(dataset.fit_rows, MAX_CLIPS))
-    targets = dataset.targets[dataset.fit_rows[sample]]
+    rows = dataset.sample(dataset.fit_rows, MAX_CLIPS)
+    targets = dataset.targets[rows]
     z = {
-        modality: np.max([_z_score(pooled(name)[sample], targets) for name in features])
+        modality: np.max([_z_score(dataset.data.pooled(name, rows), targets) for name in features])
         for modality in dataset.modalities
         if (features := dataset.features("network", modality))
     }

@@ -26,10 +26,13 @@ class _Attempt(NamedTuple):
     kept_whole: list[str]
 
 
-def assign_splits(keys: GroupKeys, unknown: np.ndarray, group_by: str | None) -> np.ndarray:
+def assign_splits(
+    keys: GroupKeys, unknown: np.ndarray, group_by: str | None, learn_unknown: bool
+) -> np.ndarray:
     """`train`, `dev`, `test` or `LEFT_OUT` for each of the store's clips.
 
-    `unknown` marks those of no class, which are only tested.
+    `unknown` marks those of no class, which move no other clip. Without `learn_unknown` they are
+    only tested.
     """
     rows = [row for row, label in enumerate(keys.labels) if label]
     groups, given = keys.groups(group_by), keys.data.column("split")
@@ -44,9 +47,13 @@ def assign_splits(keys: GroupKeys, unknown: np.ndarray, group_by: str | None) ->
 
     splits[unknown] = "test"
     if unknown.any():
+        if learn_unknown:
+            made = [name for name in ("dev", "test") if name not in named]
+            splits[unknown] = _unknown_splits(keys, groups, splits, unknown, made)
         # Where the user gave the test, every row that they put in it stays.
         is_fixed = (np.array(given) == "test") & ("test" in named and not group_by)
         seen = _is_seen([*keys.recordings, groups], splits, unknown) & unknown & ~is_fixed
+        seen &= splits == "test"
         splits[seen] = LEFT_OUT
         if seen.any():
             log.info(
@@ -55,6 +62,41 @@ def assign_splits(keys: GroupKeys, unknown: np.ndarray, group_by: str | None) ->
                 f"{seen.sum():,}",
             )
     return splits
+
+
+def _unknown_splits(
+    keys: GroupKeys, groups: Keys, splits: np.ndarray, unknown: np.ndarray, made: list[str]
+) -> list[str]:
+    """An unknown clip keeps its given split, or joins the known clips of its recording or speaker,
+    or is drawn as a class is. `made` are the splits that no known clip was given.
+    """
+    rows, known = np.flatnonzero(unknown).tolist(), np.flatnonzero(~unknown & (splits != LEFT_OUT))
+    given = keys.data.column("split")
+    has_given_test = "test" not in made or any(given[row] == "test" for row in rows)
+    settled = {
+        row: given[row] for row in rows if given[row] and (has_given_test or given[row] == "dev")
+    }
+    apart = []
+    for column in (*keys.recordings, groups):
+        if is_apart(column, known[splits[known] == "train"], known[splits[known] == "test"]):
+            apart.append(column)
+            split_of = {column[row]: splits[row] for row in known.tolist() if column[row]}
+            settled = {r: split_of[column[r]] for r in rows if column[r] in split_of} | settled
+    if "test" not in made and "train" not in given:  # the rest is meant for training
+        return [settled.get(row, "train") for row in rows]
+    if free := [row for row in rows if row not in settled]:
+        groupings, names = (
+            [[column[row] for row in free] for column in columns]
+            for columns in ([*apart, keys.sentences], keys.hash_keys)
+        )
+        drawn = complete_splits([None] * len(free), [0] * len(free), groupings, names)
+        settled |= dict(zip(free, drawn, strict=True))
+    return [settled[row] for row in rows]
+
+
+def is_apart(keys: Keys, first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two sets of rows have no key in common."""
+    return not ({keys[row] for row in first.tolist()} - {None}) & {keys[r] for r in second.tolist()}
 
 
 def _refuse_divided_groups(keys: GroupKeys, groups: Keys, rows: list[int], column: str) -> None:

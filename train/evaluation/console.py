@@ -8,6 +8,7 @@ from rich.table import Table
 
 from mintood.runtime.terminal import printable
 from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.promise import describe_promise
 from mintood.train.evaluation.summaries import VariantSummary, measured
 
 SHOWN = {
@@ -22,10 +23,6 @@ SHOWN = {
 }
 COMPARED = {"accuracy": "Accuracy", "f1": "Macro-F1", "auroc": "AUROC", "fpr95": "FPR95"}
 COMPARED |= {"open_f1": "Open F1", "unknown_f1": "Unknown F1"}
-COVERAGE = (
-    "The threshold rests on {dev_clips:,} dev clips: expect it to accept between {low:.0f}% and "
-    "{high:.0f}% of known clips (a 90% interval)."
-)
 
 
 def show_result(folder: Path, metrics: dict[str, Any]) -> None:
@@ -45,10 +42,8 @@ def show_result(folder: Path, metrics: dict[str, Any]) -> None:
         console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
     if count := clips.get("test_unreadable"):
         console.print(f"{count:,} test clips have nothing that the model reads, and are unknown.")
-    for line in describe_copies(metrics):
+    for line in (*describe_copies(metrics), *describe_promise(metrics)):
         console.print(printable(line))
-    if interval := metrics.get("promise"):
-        console.print(COVERAGE.format_map(interval))
     console.print(printable(f"Model: {folder}"))
 
 

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mintood.store.record import overlaps, span_of
 from mintood.train.data.dataset import Dataset
-from mintood.train.data.groups import Keys
 from mintood.train.openset.rule import OOD, UNKNOWN
 
 MAX_LISTED, MAX_SHOWN = 1000, 3
@@ -21,9 +19,7 @@ NOTICES = {
 
 def find_copies(dataset: Dataset, right: np.ndarray) -> dict[str, Any]:
     """The entry `copies` of `metrics.json`. `right` says which test clips got their intent."""
-    reads_words = "text" in dataset.modalities
-    sentences = dataset.keys.sentences if reads_words else [None] * len(dataset.data)
-    is_copy, known = _is_copy(dataset, sentences), dataset.targets != OOD
+    is_copy, known = dataset.is_copy, dataset.targets != OOD
     found: dict[str, Any] = {}
     for name, rows in (("test", dataset.test), ("dev", dataset.dev)):
         copies = rows[is_copy[rows] & known[rows]]
@@ -31,7 +27,7 @@ def find_copies(dataset: Dataset, right: np.ndarray) -> dict[str, Any]:
         found[name] = {"count": len(copies), "examples": examples}
     new = known[dataset.test] & ~is_copy[dataset.test]
     found["accuracy_without"] = 100 * float(right[new].mean()) if new.any() else None
-    conflicts = _conflicts(dataset, sentences)
+    conflicts = _conflicts(dataset)
     return found | {"conflicts": {"count": len(conflicts), "examples": conflicts[:MAX_LISTED]}}
 
 
@@ -64,27 +60,13 @@ def _example(dataset: Dataset, row: int) -> dict[str, Any]:
     return {"id": dataset.data.column("id")[row], "text": text[:200]}
 
 
-def _is_copy(dataset: Dataset, sentences: Keys) -> np.ndarray:
-    """For each clip, whether a training clip has its words, or overlaps it in one recording."""
-    contents, starts, ends = map(dataset.data.column, ("content", "start", "end"))
-    trained = {sentences[row] for row in dataset.train} - {None}
-    is_copy = np.array([sentence in trained for sentence in sentences])
-    spans = defaultdict(list)
-    for row in dataset.train:
-        if contents[row]:
-            spans[contents[row]].append(span_of(starts[row], ends[row]))
-    arrays = {content: np.array(times).T for content, times in spans.items()}
-    for row in (*dataset.dev, *dataset.test):
-        if contents[row] in arrays:
-            is_copy[row] |= np.any(overlaps(arrays[contents[row]], span_of(starts[row], ends[row])))
-    return is_copy
-
-
-def _conflicts(dataset: Dataset, sentences: Keys) -> list[dict[str, Any]]:
+def _conflicts(dataset: Dataset) -> list[dict[str, Any]]:
     """Each sentence, or clip with no words, that stands under several labels."""
     media = [*zip(*map(dataset.data.column, ("content", "start", "end")), strict=True)]
-    same = defaultdict(list)
-    for row in (*dataset.train, *dataset.dev, *dataset.test):
+    sentences, same = dataset.sentences, defaultdict(list)
+    for row in np.concatenate(
+        [dataset.train, dataset.dev, dataset.test, *dataset.unknown.values()]
+    ):
         if sentences[row] or media[row][0]:
             same[sentences[row] or media[row]].append(row)
     names = [*dataset.labels, UNKNOWN]  # OOD is -1

@@ -13,9 +13,10 @@ from mintood.train.evaluation.report.run_page import TestResults, run_report
 from mintood.train.model import Model
 from mintood.train.openset.decisions import Decisions, decide, rankings
 from mintood.train.openset.rule import OOD
+from mintood.train.openset.thresholds.quantile import is_broken
 from mintood.train.predictions import mean_weights, tabulate
 
-QUICK_RULES: dict[str, dict[str, Any]] = {
+FAST_RULES: dict[str, dict[str, Any]] = {
     "quantile": {"threshold": "quantile"},
     "nt": {"threshold": "nt", "ties": "smallest"},
     "nt-largest": {"threshold": "nt", "ties": "largest"},
@@ -45,21 +46,25 @@ def evaluate(model: Model, dataset: Dataset, config: dict[str, Any]) -> Evaluati
     if len(truth):
         model.warn_if_dev_is_small(present, settings)
         results, metrics = _test(model, dataset, present)
-    calibration = model.calibrations[dataset.modalities]
     if settings.threshold == "quantile":
-        metrics["promise"] = calibration.coverage(settings.accept)._asdict()
-    components = ["network", *sorted(model.probes)]
+        promise = model.calibrations[dataset.modalities].coverage(settings)
+        accepted = (results.decisions.classes != OOD)[truth != OOD] if results else truth
+        metrics["promise"] = promise._asdict()
+        metrics["promise"]["broken"] = is_broken(promise, int(accepted.sum()), len(accepted))
+    improved = [epoch["epoch"] for epoch in epochs if epoch["improved"] and not epoch["member"]]
     metrics |= {
-        "blend": dict(zip(components, calibration.stacking.shares.tolist(), strict=True)),
+        "blend": model.shares,
         "clips": {name: len(rows) for name, rows in splits.items()}
+        | {f"{name}_ood": len(rows) for name, rows in dataset.unknown.items()}
         | {"test_ood": int((truth == OOD).sum()), "test_unreadable": int((~present.any(1)).sum())},
-        "best_epoch": max(e["epoch"] for e in epochs if e["improved"] and not e["member"]),
+        "best_epoch": max(improved, default=None),
         "copies": find_copies(dataset, truth == (results.decisions.intents if results else truth)),
         "epochs": epochs,
         "run": config["run"],
         "hardware": str(model.hardware),
     }
     ids = dataset.data.column("id")
+    splits |= {name: np.union1d(splits[name], rows) for name, rows in dataset.unknown.items()}
     return Evaluation(
         metrics,
         to_csv(["id", "split"], ((ids[row], name) for name in splits for row in splits[name])),
@@ -73,7 +78,8 @@ def _test(
 ) -> tuple[TestResults, dict[str, Any]]:
     """The results under the run's own rule, and the metrics under every scorer and rule."""
     settings = model.settings
-    rules = {name: replace(settings, **changes) for name, changes in QUICK_RULES.items()}
+    usual = FAST_RULES if model.networks else {"quantile": {}}
+    rules = {name: replace(settings, **changes) for name, changes in usual.items()}
     rules |= {"nsga2": settings} if settings.threshold == "nsga2" else {}
     subsets = [subset for subset in model.by_modalities(present) if subset]
     as_percentiles = settings.scores_by_case and len(subsets) > 1

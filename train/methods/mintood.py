@@ -37,6 +37,7 @@ BASELINES: dict[str, type[Baseline]] = {"mult": MulT, "mag-bert": MAGBert, "sdif
 class MIntOODSettings(FusionSettings):
     screen: bool = True
     probes: bool = True
+    sentence: bool = True
     binary_dropout: float = 0.1
     modality_dropout: float = 0.1
 

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from mintood.runtime.errors import MintoodError
 from mintood.train.openset import scorers
+from mintood.train.openset.blend import Blend
 from mintood.train.openset.gaussians import class_means
+from mintood.train.openset.network_blend import NETWORK_SCORES, NetworkBlend, probe_scores
 from mintood.train.openset.probes import ProbeScores
 from mintood.train.openset.rule import DecisionRule
 from mintood.train.openset.scorers import Outputs, Scores, Statistics
-from mintood.train.openset.stacking import NETWORK_SCORES, Stacking, probe_scores
 from mintood.train.openset.thresholds import quantile
 from mintood.train.openset.thresholds.per_class import Outcomes
 
@@ -27,60 +28,56 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    statistics: Statistics
-    stacking: Stacking
     dev_scores: Scores
-    """Sorted. The model can be asked for just these scores."""
-    class_means: np.ndarray | None
-    outcomes: Mapping[str, Outcomes]
-    """For `train` and `dev`. A model that was saved without them has no thresholds by class."""
-    extrapolates: bool
+    """Held-out known clips' scores, sorted. The model can be asked for just these scores."""
+    blend: Blend | NetworkBlend
+    statistics: Statistics = field(default_factory=dict)
+    class_means: np.ndarray | None = None
+    outcomes: Mapping[str, Outcomes] = field(default_factory=dict)
+    """For `train` and `dev`. A model without them has no thresholds by class."""
+    extrapolates: bool = True
     """Whether too few dev clips give a threshold below all their scores."""
     cached_thresholds: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def fit(
-        cls,
-        statistics: Statistics,
-        train: Labelled,
-        dev: Labelled,
-        probes: Mapping[str, ProbeScores],
-        seed: int,
-    ) -> Self:
-        """`statistics` are of the training clips, and `probes` has the dev clips' scores."""
-        stacking = Stacking.fit(dev.outputs.logits, probes, dev.targets)
+    def fit(cls, statistics: Statistics, train: Labelled, dev: Labelled, seed: int) -> Self:
+        """For a network. `statistics` are of the training clips."""
+        blend = NetworkBlend.fit(dev.outputs.logits, dev.targets)
         scores = scorers.score_outputs(dev.outputs, statistics, scorers.SCORERS)
-        scores |= probe_scores(probes)
-        dev_scores = {name: np.sort(values[~np.isnan(values)]) for name, values in scores.items()}
-        dev_scores["blend"] = np.sort(stacking.blend(scores, dev_scores, probes))
+        dev_scores = {name: np.sort(values) for name, values in scores.items()}
+        dev_scores["blend"] = np.sort(blend.score(scores, dev_scores, ()))
         means = class_means(train.outputs.features, train.targets)
         rng = np.random.default_rng(seed)
         outcomes = {"train": Outcomes.of(*train, means, rng), "dev": Outcomes.of(*dev, means, rng)}
-        return cls(statistics, stacking, dev_scores, means, outcomes, len(dev.targets) > 1)
+        return cls(dev_scores, blend, statistics, means, outcomes)
 
-    @property
-    def dev_clips(self) -> int:
-        return len(self.dev_scores["msp"])
+    def with_blend(self, blend: Blend, held_out: np.ndarray) -> Self:
+        return replace(self, blend=blend, dev_scores=self.dev_scores | {"blend": np.sort(held_out)})
 
     def score(
         self, outputs: Outputs, probes: Mapping[str, ProbeScores], only: str | None
     ) -> Scores:
-        """Every score that `--scorer` can name, or `only` one and those that it is made from."""
-        names = NETWORK_SCORES if only == "blend" else [only] if only else self.dev_scores
+        """Every score of the network's, or `only` one and those that it is made from."""
+        is_own_blend = isinstance(self.blend, NetworkBlend) and only in ("blend", None)
+        names = {only, *NETWORK_SCORES * is_own_blend} if only else self.dev_scores.keys()
         scores = scorers.score_outputs(outputs, self.statistics, self.dev_scores.keys() & names)
-        if "blend" not in self.dev_scores or only not in ("blend", None):
-            return scores
-        blend = self.stacking.blend(scores | probe_scores(probes), self.dev_scores, probes)
-        return {"blend": blend} | scores
+        if isinstance(self.blend, NetworkBlend) and is_own_blend and "blend" in self.dev_scores:
+            blend = self.blend.score(scores | probe_scores(probes), self.dev_scores, probes)
+            return {"blend": blend} | scores
+        return scores
+
+    def held_out(self, rule: DecisionRule) -> np.ndarray:
+        """The sorted scores that the rule's threshold is set on."""
+        if rule.scorer not in self.dev_scores:
+            raise _not_saved(f"--scorer {rule.scorer}")
+        return self.dev_scores[rule.scorer]
 
     def threshold(self, rule: DecisionRule) -> float:
         """The one for all classes."""
-        if rule.scorer not in self.dev_scores:
-            raise _not_saved(f"--scorer {rule.scorer}")
-        return quantile.threshold(self.dev_scores[rule.scorer], rule.accept, self.extrapolates)
+        return quantile.threshold(self.held_out(rule), rule.accept, self.extrapolates)
 
-    def coverage(self, accept: float) -> quantile.CoverageInterval:
-        return quantile.coverage_interval(self.dev_clips, accept, self.extrapolates)
+    def coverage(self, rule: DecisionRule) -> quantile.CoverageInterval:
+        return quantile.coverage_interval(len(self.held_out(rule)), rule.accept, self.extrapolates)
 
     def class_thresholds(self, rule: DecisionRule) -> np.ndarray:
         if self.class_means is None:
@@ -94,9 +91,11 @@ class Calibration:
     def to_arrays(self) -> dict[str, Any]:
         groups: Any = {kind.__name__: vars(fitted) for kind, fitted in self.statistics.items()}
         groups |= {f"outcomes_{split}": vars(saved) for split, saved in self.outcomes.items()}
-        groups |= {"stacking": vars(self.stacking), "dev": self.dev_scores}
-        groups |= {"thresholds": self.cached_thresholds}
-        plain = {"class_means": self.class_means, "extrapolates": self.extrapolates}
+        parts = self.blend.parts() if isinstance(self.blend, Blend) else {"stacking": self.blend}
+        groups |= {name: vars(part) for name, part in parts.items()}
+        groups |= {"dev": self.dev_scores, "thresholds": self.cached_thresholds}
+        plain: dict[str, Any] = {"extrapolates": self.extrapolates}
+        plain |= {} if self.class_means is None else {"class_means": self.class_means}
         return plain | {f"{group}.{k}": v for group in groups for k, v in groups[group].items()}
 
     @classmethod
@@ -105,12 +104,12 @@ class Calibration:
         kinds = [kind for kind in scorers.statistics_types() if kind.__name__ in groups]
         splits = [split for split in ("train", "dev") if f"outcomes_{split}" in groups]
         return cls(
-            {kind: kind(**groups[kind.__name__]) for kind in kinds},
-            Stacking(**groups["stacking"]),
             groups["dev"],
+            Blend.from_parts(groups) if "stack" in groups else NetworkBlend(**groups["stacking"]),
+            {kind: kind(**groups[kind.__name__]) for kind in kinds},
             arrays.get("class_means"),
             {split: Outcomes(**groups[f"outcomes_{split}"]) for split in splits},
-            bool(arrays["extrapolates"]) and len(groups["dev"]["msp"]) > 1,
+            bool(arrays["extrapolates"]),
             groups.get("thresholds", {}),
         )
 

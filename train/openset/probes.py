@@ -1,7 +1,6 @@
-"""Frozen classifiers, on stored features that are averaged over time.
+"""A linear probe on stored features that are averaged over time.
 
-Fine-tuning forgets what the known classes do not need, and few clips cannot fine-tune much. A
-linear probe has neither fault.
+Screening uses it, and models of formats 2 and 3 have one for each feature.
 """
 
 from dataclasses import dataclass
@@ -21,9 +20,6 @@ class ProbeScores(NamedTuple):
     """Relative Mahalanobis (Ren et al., 2021): less the score of one Gaussian over all classes.
     It is better at unknowns that are close to known classes, and worse at far ones.
     """
-
-    def take(self, rows: np.ndarray) -> "ProbeScores":
-        return ProbeScores(self.mahalanobis[rows], self.relative[rows])
 
 
 @dataclass(frozen=True)

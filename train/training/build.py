@@ -1,10 +1,12 @@
 """Building a method's networks for a dataset, with the text encoder's pretrained weights."""
 
+from dataclasses import replace
+
 import torch
 
 from mintood.runtime.errors import MintoodError
 from mintood.train.data.dataset import Dataset
-from mintood.train.method import Method, ModalitySet, Shape
+from mintood.train.method import Method, Shape
 from mintood.train.settings import Settings
 
 
@@ -12,20 +14,19 @@ def build_networks(
     method: type[Method],
     settings: Settings,
     dataset: Dataset,
-    uninformative: ModalitySet,
+    shape: Shape,
     text_model: str | None,
 ) -> list[Method]:
     """One for each member. `text_model` says where the text encoder is, if it has moved."""
     data = dataset.data
-    widths = {name: data.width(name) for name in dataset.features("network")}
     folder = text = None
-    if "text" in widths:
+    if "text" in shape.widths:
         from mintood.train.networks.text_checkpoint import read_shape
 
         weights = data.recipe.model("text").moved_to(text_model)
         folder = weights.checked_folder("--text-model")
         text = read_shape(folder, data.recipe["text"]["layer"])
-    shape = Shape(dataset.labels, widths, text, uninformative)
+    shape = replace(shape, text=text)
     networks = []
     for member in range(settings.members):
         torch.manual_seed(settings.seed + (member << 24))

@@ -1,23 +1,29 @@
-"""Fitting the probes, and a calibration for each set of modalities that a clip may have."""
+"""Fitting a calibration for each set of modalities that a clip may have."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from mintood.store.feature_set import FeatureSet
-from mintood.store.features import FEATURES, modality_of
 from mintood.train.data.batches import BatchLoader
 from mintood.train.data.dataset import MAX_FIT_CLIPS, Dataset, presence
 from mintood.train.method import Method, ModalitySet
 from mintood.train.networks.heads import CosineHead
+from mintood.train.openset.blend import Blend, HeldOut
 from mintood.train.openset.calibration import Calibration, Labelled
-from mintood.train.openset.probes import Probe, ProbeScores
-from mintood.train.openset.scorers import LastLayer, Statistics, TrainingClips, fit_statistics
+from mintood.train.openset.scorers import (
+    LastLayer,
+    Outputs,
+    Statistics,
+    TrainingClips,
+    fit_statistics,
+)
+from mintood.train.openset.stacking import NetworkScores
 from mintood.train.settings import Settings
+from mintood.train.training.fit_frozen import FittedFrozen
 from mintood.train.training.inference import Inferred, infer
 
 log = logging.getLogger(__name__)
@@ -25,6 +31,7 @@ log = logging.getLogger(__name__)
 MAX_DEV_LOGITS = 5_000_000
 """With many classes, fewer dev clips are taken."""
 ENOUGH_DEV_CLIPS = 20
+WORDS = ("text",)
 
 
 def modality_sets(modalities: ModalitySet) -> list[ModalitySet]:
@@ -33,41 +40,22 @@ def modality_sets(modalities: ModalitySet) -> list[ModalitySet]:
     return [subset for size in sizes for subset in combinations(modalities, size)]
 
 
-def fit_probes(
-    dataset: Dataset, pooled: Callable[[str], np.ndarray], settings: Settings
-) -> dict[str, Probe]:
-    """For each feature that the settings ask for, that every class has, and that dev can weigh.
+class OnDev(NamedTuple):
+    """What the networks make of some dev clips, for each set of modalities."""
 
-    `pooled` gives a feature of the clips in `dataset.fit_rows`.
-    """
-    targets, dev = dataset.targets[dataset.fit_rows], _dev_rows(dataset)
-    probes = {}
-    for name in sorted([*dataset.features("network"), *dataset.features("probe")]):
-        present = dataset.data.steps(name) > 0
-        in_every_class = len(set(targets[present[dataset.fit_rows]])) == len(dataset.labels)
-        if getattr(settings, FEATURES[name].setting) and in_every_class and present[dev].sum() > 1:
-            probes[name] = Probe.fit(pooled(name), targets)
-    return probes
+    rows: np.ndarray
+    outputs: dict[ModalitySet, Outputs]
 
 
-def score_probes(
-    probes: Mapping[str, Probe], data: FeatureSet, rows: np.ndarray, modalities: ModalitySet
-) -> dict[str, ProbeScores]:
-    """The scores of the probes that read these `modalities`, in stacking's order."""
-    names = [name for name in sorted(probes) if modality_of(name) in modalities]
-    return {name: probes[name].score(data.pooled(name, rows)) for name in names}
-
-
-def calibrate(
-    networks: Sequence[Method], probes: Mapping[str, Probe], loader: BatchLoader, dataset: Dataset
-) -> dict[ModalitySet, Calibration]:
+def calibrate_networks(
+    networks: Sequence[Method], loader: BatchLoader, dataset: Dataset
+) -> tuple[dict[ModalitySet, Calibration], OnDev]:
     """Hide modalities from the train and dev clips, and calibrate on what is left of them."""
     settings, subsets = networks[0].settings, modality_sets(dataset.modalities)
-    train, dev = dataset.fit_rows, _dev_rows(dataset)
+    train, dev = dataset.fit_rows, _dev_rows(dataset, settings)
     on_train, on_dev = (infer(networks, loader, rows, subsets) for rows in (train, dev))
     accuracy = (on_dev[0].logits.argmax(1) == dataset.targets[dev]).mean()
     log.info("With the weights that are kept: dev accuracy %.1f", 100 * accuracy)
-    on_probes = score_probes(probes, dataset.data, dev, dataset.modalities)
     everything = Labelled(on_train[0].outputs, dataset.targets[train])
 
     def statistics_of(clips: Labelled) -> Statistics:
@@ -97,16 +85,55 @@ def calibrate(
         if has_every_class(train[train_mask]):
             seen = labelled(train_outputs, train, train_mask)
         held_out = labelled(dev_outputs, dev, dev_mask)
-        scores = {n: on_probes[n].take(dev_mask) for n in on_probes if modality_of(n) in subset}
         statistics = common or statistics_of(seen)
-        calibrations[subset] = Calibration.fit(statistics, seen, held_out, scores, settings.seed)
+        calibrations[subset] = Calibration.fit(statistics, seen, held_out, settings.seed)
         if settings.threshold != "quantile":
             calibrations[subset].class_thresholds(settings)  # saved, since NSGA-II is slow
+    return calibrations, OnDev(dev, {s: o.outputs for s, o in zip(subsets, on_dev, strict=True)})
+
+
+def calibrate_blends(
+    fitted: FittedFrozen,
+    dataset: Dataset,
+    of_networks: Mapping[ModalitySet, Calibration],
+    on_dev: OnDev | None,
+) -> dict[ModalitySet, Calibration]:
+    """The networks' calibrations, if there are any, with the frozen classifiers blended in."""
+    rows, given = fitted.rows, dataset.data.column("split")
+    dev_is_given = any(given[row] == "dev" for row in dataset.dev.tolist())
+    is_dev = np.isin(rows, dataset.new_dev) & (not on_dev or np.isin(rows, on_dev.rows))
+    calibrations = dict(of_networks)
+    for subset in modality_sets(dataset.modalities):
+        views = fitted.frozen.select(fitted.scores, subset)
+        if not views.own:
+            continue
+        network = None
+        if on_dev:
+            # The nearest row stands in for a clip that is not on dev, and is never read.
+            at = np.searchsorted(on_dev.rows, rows).clip(max=len(on_dev.rows) - 1)
+            familiarity = None
+            if views.words:
+                familiarity = word_familiarity(of_networks, on_dev.outputs[WORDS])[at]
+            network = NetworkScores(on_dev.outputs[subset].logits[at], familiarity)
+        clips = HeldOut(views, dataset.targets[rows], is_dev, network)
+        blend, scores = Blend.fit(clips, fitted.sizes, dev_is_given)
+        calibrations[subset] = of_networks.get(subset, Calibration({}, blend)).with_blend(
+            blend, scores
+        )
     return calibrations
 
 
-def _dev_rows(dataset: Dataset) -> np.ndarray:
-    rows = dataset.sample(dataset.dev, MAX_FIT_CLIPS)
+def word_familiarity(
+    calibrations: Mapping[ModalitySet, Calibration], outputs: Outputs
+) -> np.ndarray:
+    """The network's part in `blend`, given its `outputs` for the words alone."""
+    return calibrations[WORDS].score(outputs, {}, "mahalanobis")["mahalanobis"]
+
+
+def _dev_rows(dataset: Dataset, settings: Settings) -> np.ndarray:
+    """Without copies of training clips, unless there is nothing else."""
+    rows = dataset.dev if settings.is_published or len(dataset.new_dev) < 2 else dataset.new_dev
+    rows = dataset.sample(rows, MAX_FIT_CLIPS)
     if len(rows) > (limit := MAX_DEV_LOGITS // len(dataset.labels)):
         return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
     return rows

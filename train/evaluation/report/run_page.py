@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 
 from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.promise import describe_promise
 from mintood.train.evaluation.report import figures, render
 from mintood.train.model import Model
 from mintood.train.openset.decisions import Decisions
@@ -44,8 +45,10 @@ def run_report(
         return [epoch[name] for epoch in epochs]
 
     dev = {"accuracy": curve("dev_accuracy"), "macro-F1": curve("dev_f1")}
-    plots = {"loss": figures.by_epoch({"training loss": curve("loss")}, "loss", best)}
-    plots["dev"] = figures.by_epoch(dev, "dev, %", best)
+    plots = {}
+    if epochs:
+        plots["loss"] = figures.by_epoch({"training loss": curve("loss")}, "loss", best)
+        plots["dev"] = figures.by_epoch(dev, "dev, %", best)
     page: dict[str, Any] = {"classes": [], "confusion": None, "mistakes": {}}
     if results:
         labels = config["labels"]
@@ -55,7 +58,8 @@ def run_report(
             "confusion": _confusion(results, labels),
             "mistakes": _mistakes(results),
         }
-    page["fronts"] = _fronts(model)
+    page["fronts"] = _fronts(model) if model.networks else []
+    page["promise"] = describe_promise(metrics)
     page["copies"] = describe_copies(metrics)
     return render("run", config=config, metrics=metrics, plots=plots, **page)
 

@@ -25,7 +25,7 @@ def threshold(dev: np.ndarray, accept: float, extrapolate: bool) -> float:
     if accept == 1:
         return -math.inf
     value = dev[_rank(len(dev), accept) - 1]
-    if extrapolate and has_too_few(len(dev), accept):
+    if is_extrapolated(len(dev), accept, extrapolate):
         deviations = stdtrit(len(dev) - 1, accept) * math.sqrt(1 + 1 / len(dev))
         value = min(value, dev.mean() - deviations * dev.std(ddof=1))
     return float(value)
@@ -36,10 +36,20 @@ def coverage_interval(dev_clips: int, accept: float, extrapolate: bool) -> Cover
     rank = _rank(dev_clips, accept)
     expected = 1 - rank / (dev_clips + 1)
     low, high = betaincinv(dev_clips + 1 - rank, rank, [0.05, 0.95])
-    if extrapolate and has_too_few(dev_clips, accept):
+    if is_extrapolated(dev_clips, accept, extrapolate):
         expected, high = accept, 1
     shares = (1, 1, 1) if accept == 1 else (expected, low, high)
     return CoverageInterval(dev_clips, *(100 * float(share) for share in shares))
+
+
+def is_extrapolated(dev_clips: int, accept: float, extrapolate: bool) -> bool:
+    return extrapolate and dev_clips > 1 and has_too_few(dev_clips, accept)
+
+
+def is_broken(promise: CoverageInterval, accepted: int, clips: int) -> bool:
+    """Whether so few of some known `clips` were accepted that they are surely unlike dev's."""
+    at_most = betaincinv(accepted + 1, clips - accepted, 0.95) if accepted < clips else 1
+    return bool(100 * at_most < promise.low)
 
 
 def has_too_few(dev_clips: int, accept: float) -> bool:

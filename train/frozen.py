@@ -1,0 +1,136 @@
+"""The frozen classifiers, and the view of a clip's stored features that each one reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from mintood.store.feature_set import FeatureSet
+from mintood.store.features import FEATURES, modality_of, stored_arrays
+from mintood.train.data.dialogues import ABSENT, Context
+from mintood.train.openset.calibration import by_prefix
+from mintood.train.openset.ridge import KernelRidge, ViewScores
+from mintood.train.openset.stacking import Views
+from mintood.train.openset.views import NGrams, Vectors
+
+NGRAMS, CONTEXT = "ngrams", "context"
+"""The views that are no stored array."""
+STEPS_PER_SECOND = 48
+"""Of the audio encoder before pooling, near enough."""
+
+
+@dataclass(frozen=True)
+class FrozenClassifiers:
+    classifiers: Mapping[str, KernelRidge]
+    """By view."""
+    consecutive_turns: bool
+    """Whether a gap in a dialogue's turns means that an utterance is missing."""
+    min_variation: float
+    """Sound that varies less than this has no speech in it."""
+
+    @property
+    def reads_context(self) -> bool:
+        return CONTEXT in self.classifiers
+
+    def names(self, modalities: Sequence[str]) -> list[str]:
+        """The views of these modalities, in stacking's order and without the context."""
+        names = [name for name in view_order() if name in self.classifiers]
+        return [name for name in names if modality_of_view(name) in modalities]
+
+    def select(self, scores: Mapping[str, ViewScores], modalities: Sequence[str]) -> Views:
+        names = self.names(modalities)
+        words = {name: scores[name] for name in names if modality_of_view(name) == "text"}
+        media = {name: scores[name] for name in names if name not in words}
+        return Views(words, media, scores.get(CONTEXT) if words else None)
+
+    def score(
+        self, data: FeatureSet, rows: np.ndarray, modalities: Sequence[str], context: Context | None
+    ) -> Views:
+        inputs = {name: read_view(name, data, rows) for name in self.names(modalities)}
+        if context and self.reads_context and "text" in modalities:
+            inputs[CONTEXT] = read_context(self.classifiers, data, rows, context)
+        scores = {n: self.classifiers[n].score(x).spread(has) for n, (x, has) in inputs.items()}
+        return self.select(scores, modalities)
+
+    def has_no_speech(self, data: FeatureSet, rows: np.ndarray) -> np.ndarray:
+        return variation(data, rows) < self.min_variation
+
+    def to_arrays(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name) for name in ("consecutive_turns", "min_variation")}
+        for name, classifier in self.classifiers.items():
+            for prefix, part in ((name, classifier), (f"{name}.view", classifier.view)):
+                fields = [field for field in part.__dataclass_fields__ if field != "view"]
+                arrays |= {f"{prefix}.{field}": getattr(part, field) for field in fields}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        classifiers = {}
+        for name, own in by_prefix(arrays).items():
+            if view := by_prefix(own).get("view"):
+                fields = {field: own[field] for field in own if not field.startswith("view.")}
+                kind = NGrams if name == NGRAMS else Vectors
+                classifiers[name] = KernelRidge(kind(**view), **fields)
+        return cls(classifiers, bool(arrays["consecutive_turns"]), float(arrays["min_variation"]))
+
+
+def view_order() -> list[str]:
+    """Every view that a model can have. The first that it has of the words finds the nearest clip,
+    which the last layer of a sentence encoder does best.
+    """
+    last_layers = [feature.extras.last for feature in FEATURES.values() if feature.extras]
+    names = [*last_layers, *sorted(FEATURES), NGRAMS]
+    return sorted(names, key=lambda name: modality_of_view(name) != "text")
+
+
+def modality_of_view(name: str) -> str:
+    return "text" if name in (NGRAMS, CONTEXT) else modality_of(stored_arrays().get(name, name))
+
+
+def read_view(name: str, data: FeatureSet, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The input of a view for those of `rows` that have it, and which those are."""
+    present = data.steps("text" if name == NGRAMS else name)[rows] > 0
+    if name == NGRAMS:
+        transcripts = data.column("transcript")
+        return [transcripts[row] or "" for row in rows[present].tolist()], present
+    return data.pooled(name, rows[present]), present
+
+
+def read_context(
+    classifiers: Mapping[str, KernelRidge], data: FeatureSet, rows: np.ndarray, context: Context
+) -> tuple[np.ndarray, np.ndarray]:
+    """`read_view` for the context: a clip's words, earlier ones, and any change of speaker.
+
+    The latest utterance weighs as much as the clip itself, and the nth latest an nth of that.
+    """
+    name = "sentence" if "sentence" in classifiers else "text"
+    view: Any = classifiers[name].view
+    present = (context.earlier[rows, 0] != ABSENT) & (data.steps(name)[rows] > 0)
+    rows = rows[present]
+
+    def embedded(source: FeatureSet, wanted: np.ndarray) -> np.ndarray:
+        block = np.zeros((len(wanted), len(view.mean)), np.float32)
+        if (has_words := (wanted != ABSENT) & (source.steps(name)[wanted] > 0)).any():
+            block[has_words] = view.embed(source.pooled(name, wanted[has_words]))
+        return block
+
+    earlier = enumerate(context.earlier[rows].T, 1)
+    blocks = [embedded(context.data, wanted) / distance**0.5 for distance, wanted in earlier]
+    speaker = np.float32(0.5) * (context.speaker_changed[rows, None] == [1, -1])
+    return np.hstack([embedded(data, rows), *blocks, speaker]), present
+
+
+def variation(data: FeatureSet, rows: np.ndarray) -> np.ndarray:
+    """The deviation of the audio features over time, in each clip's liveliest second.
+
+    Noise, echo and a telephone's band hardly change it, and without speech it is far lower. It is
+    NaN for a clip with under half a second of sound.
+    """
+    window = max(STEPS_PER_SECOND // data.recipe["audio"].get("pool", 1), 4)
+    found = np.full(len(rows), np.nan)
+    for i in np.flatnonzero(data.steps("audio")[rows] >= window / 2):
+        steps = np.asarray(data.read("audio", rows[i]), np.float32)
+        starts = range(0, max(len(steps) - window, 0) + 1, window // 4)
+        found[i] = max(steps[start : start + window].std(0).mean() for start in starts)
+    return found

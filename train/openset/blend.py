@@ -1,0 +1,111 @@
+"""The default decision for one set of modalities: intents and scores, from held-out clips."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mintood.train.openset.familiarity import Familiarity
+from mintood.train.openset.rule import OOD
+from mintood.train.openset.stacking import NetworkScores, Stack, Views
+
+ENOUGH_CLIPS = 20
+ENOUGH_GIVEN_DEV = 100
+"""A dev split of the user's sets the threshold alone from this size on."""
+ENOUGH_DEV_FOR_NETWORK = 200
+"""The network has held-out scores on dev alone. With fewer clips it votes on intents, and stays
+out of `blend`, whose threshold can then rest on every clip.
+"""
+MAX_NETWORK_SHARE = 0.5
+
+
+class HeldOut(NamedTuple):
+    """Training and dev clips, each scored by classifiers that have not seen it or its group."""
+
+    views: Views
+    targets: np.ndarray
+    """OOD for a labelled unknown."""
+    is_dev: np.ndarray
+    """Whether it is a known dev clip that copies no training clip."""
+    network: NetworkScores | None = None
+
+    def take(self, rows: np.ndarray) -> "HeldOut":
+        network: Any = self.network and [None if a is None else a[rows] for a in self.network]
+        network = network and NetworkScores(*network)
+        return HeldOut(self.views.take(rows), self.targets[rows], self.is_dev[rows], network)
+
+
+@dataclass(frozen=True)
+class Blend:
+    stack: Stack
+    familiarity: Familiarity
+    context_stack: Stack | None
+    """For clips with earlier utterances. These never change the score."""
+
+    @classmethod
+    def fit(cls, clips: HeldOut, sizes: np.ndarray, dev_is_given: bool) -> tuple[Self, np.ndarray]:
+        """`sizes` are the classes'. Also returns the scores that the threshold is set on."""
+        has_view: Any = np.array([np.isfinite(view.density) for view in clips.views.own.values()])
+        complete = has_view.all(0)
+        has_enough = (complete & (clips.targets != OOD)).sum() >= ENOUGH_CLIPS
+        clips = clips.take(complete if has_enough else has_view.any(0))
+        familiarity = Familiarity.fit(clips.views, clips.targets, sizes)
+
+        known = clips.take(clips.targets != OOD)
+        scores, dev = familiarity.score(known.views, None), known.is_dev
+        by_dev = dev_is_given and (dev.sum() >= ENOUGH_GIVEN_DEV or _is_lower(scores, dev))
+        stack = _fit_stack(known, by_dev, with_context=False)
+        of_words = known.network and known.network.familiarity
+        if of_words is not None and dev.sum() >= ENOUGH_DEV_FOR_NETWORK:
+            share = min(stack.shares[-1], MAX_NETWORK_SHARE)
+            familiarity = familiarity.with_network(share, np.asarray(of_words)[dev])
+            scores, by_dev = familiarity.score(known.views, np.asarray(of_words)), True
+
+        context_stack = None
+        if (has_context := _has_context(known.views)).sum() >= ENOUGH_CLIPS:
+            context_stack = _fit_stack(known.take(has_context), by_dev, with_context=True)
+        return cls(stack, familiarity, context_stack), scores[dev] if by_dev else scores
+
+    @property
+    def reads_network_score(self) -> bool:
+        return bool(self.familiarity.network[0])
+
+    def logits(self, views: Views, network: np.ndarray | None) -> np.ndarray:
+        """(clips, classes), whose softmax is calibrated. `network` has its logits."""
+        own = [*views.own.values()]
+        logits = self.stack.logits(own, network)
+        if self.context_stack and views.context:
+            in_context = self.context_stack.logits([*own, views.context], network)
+            logits = np.where(_has_context(views)[:, None], in_context, logits)
+        return logits
+
+    def parts(self) -> dict[str, Any]:
+        """By name, each a dataclass of arrays."""
+        return {name: part for name, part in vars(self).items() if part}
+
+    @classmethod
+    def from_parts(cls, arrays: Mapping[str, Mapping[str, np.ndarray]]) -> Self:
+        context = Stack(**arrays["context_stack"]) if "context_stack" in arrays else None
+        return cls(Stack(**arrays["stack"]), Familiarity(**arrays["familiarity"]), context)
+
+
+def _fit_stack(clips: HeldOut, by_dev: bool, with_context: bool) -> Stack:
+    views = [*clips.views.own.values()]
+    views += [clips.views.context] if with_context and clips.views.context else []
+    on_dev = clips.is_dev & (by_dev or bool(clips.network))
+    logits = clips.network.logits if clips.network else None
+    return Stack.fit(views, len(clips.views.words), clips.targets, on_dev, logits)
+
+
+def _has_context(views: Views) -> np.ndarray:
+    return np.isfinite(views.context.density) if views.context else np.zeros(0, bool)
+
+
+def _is_lower(scores: np.ndarray, is_dev: np.ndarray) -> bool:
+    """Whether dev surely scores below the training clips, as live traffic does (Wilcoxon, 1%)."""
+    count, others = is_dev.sum(), (~is_dev).sum()
+    if min(count, others) < ENOUGH_CLIPS // 2:
+        return False
+    above = np.searchsorted(np.sort(scores[~is_dev]), scores[is_dev], "right").sum()
+    return above < count * others / 2 - 2.33 * np.sqrt(count * others * (len(scores) + 1) / 12)

@@ -1,0 +1,139 @@
+"""The `blend` score: how familiar a clip's intent is, from the frozen classifiers' scores.
+
+It is a weighted sum of standardised signals. Sound and picture change with the microphone, room and
+face, so they count only for what they add to the words in telling the classes apart, and then by
+how clearly they point to one class, never by their distance from the training clips.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import expit
+
+from mintood.train.openset.ridge import size_effect
+from mintood.train.openset.rule import OOD
+from mintood.train.openset.stacking import Views, fit_views, weighted_logits
+
+TOP_LOGIT, NEAREST, DENSITY, CLARITY = range(4)
+"""The first signals. Then comes minus each view's output for the labelled unknowns."""
+OF_WORDS = np.array([0.7, 0.15, 0.15])
+PRIOR_SLOPE, PRIOR_STRENGTH = 1.5, 3.0
+"""Labelled unknowns move the weights from their usual ones, as log-odds for each deviation."""
+FAR_SLOPE, FAR_MARGIN = 2.0, 3.6
+"""A model that has learnt some unknowns still rejects words that are far from all it has seen."""
+NOTHING_READ = -10.0
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    view_weights: np.ndarray
+    """The words' views are stacked among themselves, and so are the media's."""
+    media_share: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    """Of each signal, over the held-out known clips."""
+    weights: np.ndarray
+    """One for each signal, such that their sum has a deviation of 1."""
+    offsets: np.ndarray
+    """For each class: how much lower its clips score, for its size alone."""
+    network: np.ndarray
+    """The network's share beside the top logit, and the mean and deviation of its score."""
+
+    @classmethod
+    def fit(cls, views: Views, targets: np.ndarray, sizes: np.ndarray) -> Self:
+        """On held-out clips, the labelled unknowns among them. `sizes` are the classes'."""
+        is_known = targets != OOD
+        view_weights, share = _weigh_views(views.take(is_known), targets[is_known])
+        signals, _ = _signals(views, view_weights, share)
+        known = np.ma.masked_invalid(signals[is_known])
+        # The floor is for a few clips that are alike by chance.
+        centre = known.mean(0).filled(0)
+        scale = known.std(0).filled(1).clip(0.01 * abs(centre) + 1e-3)
+        signals = np.nan_to_num((signals - centre) / scale)
+        weights = np.zeros(signals.shape[1])
+        weights[: CLARITY + 1] = *(1 - share) * OF_WORDS, share
+        if not is_known.all():
+            limits = [1 - share] * len(views.words) + [share] * len(views.media)
+            weights = _learn_weights(signals, is_known, weights, np.array(limits))
+        weights /= max((signals[is_known] @ weights).std(), 0.1 * weights.sum())
+        offsets = size_effect(signals[is_known] @ weights, targets[is_known], sizes)
+        return cls(
+            view_weights, np.array(share), centre, scale, weights, offsets, np.array([0, 0, 1])
+        )
+
+    def with_network(self, share: float, dev_scores: np.ndarray) -> Self:
+        scale = max(dev_scores.std(), 0.01 * abs(dev_scores).mean(), 1e-3)
+        return replace(self, network=np.array([share, dev_scores.mean(), scale]))
+
+    def score(self, views: Views, network: np.ndarray | None) -> np.ndarray:
+        """`network` is its score for each clip's words."""
+        raw, classes = _signals(views, self.view_weights, float(self.media_share))
+        signals = np.nan_to_num((raw - self.centre) / self.scale)
+        share, mean, deviation = self.network
+        if share and network is not None:
+            signals[:, TOP_LOGIT] += share * ((network - mean) / deviation - signals[:, TOP_LOGIT])
+        scores = signals @ self.weights
+        if self.weights[CLARITY + 1 :].any() and self.media_share < 0.5:
+            closeness = signals[:, [NEAREST, DENSITY]] @ [0.25, 0.75]
+            scores = np.minimum(scores, FAR_SLOPE * closeness + FAR_MARGIN)
+        return np.where(np.isnan(raw).all(1), NOTHING_READ, scores - self.offsets[classes])
+
+
+def _weigh_views(views: Views, targets: np.ndarray) -> tuple[np.ndarray, float]:
+    """Their weights, and the media's share of all that they tell of the classes."""
+    words, media = [*views.words.values()], [*views.media.values()]
+    if not (words and media):
+        return fit_views(words + media, len(words), targets)[0], float(bool(media))
+    of_words, without_media = fit_views(words, len(words), targets)
+    of_media, _ = fit_views(media, 0, targets)
+    _, with_media = fit_views(words + media, len(words), targets)
+    by_chance = math.log(words[0].logits.shape[1])
+    share = (without_media - with_media) / max(by_chance - with_media, 1e-6)
+    return np.append(of_words, of_media), min(max(share, 0), 1)
+
+
+def _signals(views: Views, weights: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """(clips, signals), with NaN for a view that a clip lacks; and each clip's likeliest class."""
+    words, media = [*views.words.values()], [*views.media.values()]
+    unknown = np.stack([view.unknown for view in words + media], 1)
+    signals = np.column_stack([np.full((len(unknown), CLARITY + 1), np.nan), -unknown])
+    has_view, votes = np.isfinite(unknown), []
+    if words:
+        logits = weighted_logits(words, weights[: len(words)])
+        signals[:, TOP_LOGIT] = np.where(has_view[:, : len(words)].any(1), logits.max(1), np.nan)
+        signals[:, NEAREST] = words[0].nearest
+        signals[:, DENSITY] = np.mean([view.density for view in words], 0)
+        votes.append((1 - share) * logits)
+    if media:
+        logits = weighted_logits(media, weights[len(words) :])
+        clarity = logits.max(1) / np.linalg.norm(logits, axis=1).clip(1e-12)
+        signals[:, CLARITY] = np.where(has_view[:, len(words) :].any(1), clarity, np.nan)
+        votes.append(share * logits)
+    return signals, np.sum(votes, 0).argmax(1)
+
+
+def _learn_weights(
+    signals: np.ndarray, is_known: np.ndarray, usual: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Logistic regression of known against labelled unknown, with both sides weighing as much as
+    the smaller. `shares` are those of each view's modality, which bound its weight.
+    """
+    from scipy.optimize import minimize
+
+    counts = np.bincount(is_known)
+    importance, signs = counts.min() / counts[is_known.astype(int)], 2 * is_known - 1
+    inputs = np.column_stack([signals, np.ones(len(signals))]) * signs[:, None]
+    prior = np.append(PRIOR_SLOPE * usual, 0)
+    strength = np.append(np.full(len(usual), PRIOR_STRENGTH), 0)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        margins, pull = inputs @ weights, strength * (weights - prior)
+        value = importance @ np.logaddexp(0, -margins) + pull @ (weights - prior) / 2
+        return value, pull - (importance * expit(-margins)) @ inputs
+
+    # The usual signals keep some weight: they find the unknowns of other kinds.
+    bounds = [(weight / 4, 3 * weight) for weight in prior[: CLARITY + 1]]
+    bounds += [*((0, 3 * share) for share in shares), (None, None)]
+    return minimize(loss, prior, jac=True, bounds=bounds).x[:-1]

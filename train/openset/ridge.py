@@ -1,0 +1,166 @@
+"""The frozen classifier: kernel ridge regression on one-hot labels, over one view.
+
+Its scores for a training clip, had that clip's group been left out, come in closed form. So every
+clip both teaches and serves as a held-out one.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mintood.train.openset.rule import OOD
+from mintood.train.openset.views import View
+
+RIDGES = (0.067, 0.2, 0.67)
+"""Times `sharpness`. The one with the least held-out error is taken: noisy labels want more."""
+CLIPS_TO_CHOOSE_ON = 1500
+CLIPS_PER_BLOCK = 1024
+LARGE_CLASS = 50
+"""From this many clips on, a class's size no longer lowers its scores."""
+
+
+class ViewScores(NamedTuple):
+    """Each has a row for each clip, of NaN where it lacks the view."""
+
+    logits: np.ndarray
+    """(clips, classes): about 1 for a clip's class, and 0 for the others."""
+    unknown: np.ndarray
+    """The same for the labelled unknowns."""
+    density: np.ndarray
+    """The fit of the constant 1, which falls to 0 far from the training clips."""
+    nearest: np.ndarray
+    """The greatest cosine to a training clip of a known class."""
+
+    def take(self, rows: np.ndarray | slice) -> "ViewScores":
+        return ViewScores(*(array[rows] for array in self))
+
+    def spread(self, present: np.ndarray) -> "ViewScores":
+        """For more clips, of which these are the ones that are `present`."""
+        arrays = [np.full((len(present), *own.shape[1:]), np.nan, np.float32) for own in self]
+        for array, own in zip(arrays, self, strict=True):
+            array[present] = own
+        return ViewScores(*arrays)
+
+
+@dataclass(frozen=True)
+class KernelRidge:
+    """The kernel is exp(sharpness * (cosine - 1))."""
+
+    view: View
+    sharpness: np.ndarray
+    coefficients: np.ndarray
+    """(training clips, classes + 2). The last two columns give `unknown` and `density`."""
+    is_known: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, view: View, targets: np.ndarray, groups: np.ndarray, classes: int, sharpness: float
+    ) -> tuple[Self, ViewScores]:
+        """Also returns the held-out scores. `targets` and `groups` are of the view's clips."""
+        is_known, cosines = targets != OOD, _training_cosines(view)
+        nearest = np.empty(len(targets), np.float32)
+        for block in _blocks(len(targets)):
+            others = is_known & (groups[block, None] != groups)
+            nearest[block] = cosines[block].max(1, where=others, initial=0)
+        kernel = _to_kernel(cosines, sharpness)
+
+        columns = np.where(is_known, targets, classes)
+        wanted = np.zeros((len(targets), classes + 2), np.float32)
+        wanted[np.arange(len(targets)), columns] = wanted[:, -1] = 1
+        sizes = np.bincount(columns, minlength=classes)
+        # A small class's clips are fitted more closely, or their neighbours would outvote them.
+        ridges = sharpness * (sizes[columns] / sizes[columns].mean()).clip(0.2)
+        ridges *= _best_ridge(kernel, ridges, wanted, groups)
+        coefficients, held_out = _solve(kernel, ridges, wanted, groups)
+
+        # They are still scored lower, and get half of that back.
+        own = held_out[is_known, targets[is_known]]
+        if own.mean() > 0:
+            relative = 1 + size_effect(own, targets[is_known], sizes[:classes]) / own.mean()
+            for array in (coefficients, held_out):
+                array[:, :classes] /= np.sqrt(relative.clip(0.25))
+        return cls(view, np.array(sharpness), coefficients, is_known), _scores(held_out, nearest)
+
+    def score(self, inputs: Any) -> ViewScores:
+        """`inputs` are what the view embeds, for clips that all have it."""
+        outputs = np.empty((len(inputs), self.coefficients.shape[1]), np.float32)
+        nearest = np.empty(len(inputs), np.float32)
+        for block in _blocks(len(inputs)):
+            cosines = self.view.cosines(self.view.embed(inputs[block]))
+            nearest[block] = cosines.max(1, where=self.is_known, initial=0)
+            outputs[block] = _to_kernel(cosines, float(self.sharpness)) @ self.coefficients
+        return _scores(outputs, nearest)
+
+
+def size_effect(scores: np.ndarray, targets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each class, how far its size puts its clips' `scores` from the mean of all.
+
+    It is a regression on 1 / sqrt(size): a small class has too few clips to tell by itself.
+    """
+    smallness = sizes.clip(1, LARGE_CLASS) ** -0.5
+    smallness -= smallness[targets].mean()
+    of_clips = smallness[targets]
+    return min(of_clips @ scores / (of_clips @ of_clips + 0.01), 0) * smallness
+
+
+def _scores(outputs: np.ndarray, nearest: np.ndarray) -> ViewScores:
+    return ViewScores(outputs[:, :-2], outputs[:, -2], outputs[:, -1], nearest)
+
+
+def _blocks(clips: int) -> list[slice]:
+    return [slice(start, start + CLIPS_PER_BLOCK) for start in range(0, clips, CLIPS_PER_BLOCK)]
+
+
+def _training_cosines(view: View) -> np.ndarray:
+    clips = view.training.shape[0]
+    cosines = np.empty((clips, clips), np.float32)
+    for block in _blocks(clips):
+        cosines[block] = view.cosines(view.training[block])
+    return cosines
+
+
+def _to_kernel(cosines: np.ndarray, sharpness: float) -> np.ndarray:
+    """In place."""
+    cosines -= 1
+    cosines *= sharpness
+    return np.exp(cosines, out=cosines)
+
+
+def _best_ridge(
+    kernel: np.ndarray, ridges: np.ndarray, wanted: np.ndarray, groups: np.ndarray
+) -> float:
+    rows = np.random.default_rng(0).permutation(len(kernel))[:CLIPS_TO_CHOOSE_ON]
+    wanted = wanted[rows, :-1]
+
+    def error(factor: float) -> float:
+        _, held_out = _solve(
+            kernel[np.ix_(rows, rows)], factor * ridges[rows], wanted, groups[rows]
+        )
+        return float(((held_out - wanted) ** 2).sum())
+
+    return min(RIDGES, key=error)
+
+
+def _solve(
+    kernel: np.ndarray, ridges: np.ndarray, wanted: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, and each clip's outputs with its group left out. `kernel` is overwritten.
+
+    With P = inv(kernel + ridges), those of group g are wanted[g] - inv(P[g, g]) (P wanted)[g].
+    """
+    kernel[np.diag_indices(len(kernel))] += ridges
+    # LAPACK works in place on a matrix in Fortran's order, which a symmetric one's transpose is.
+    factor, failed = lapack.spotrf(kernel.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The kernel is not positive definite.")
+    coefficients = np.ascontiguousarray(lapack.spotrs(factor, wanted, lower=True)[0])
+    root = lapack.strtri(factor, lower=True, overwrite_c=True)[0].T  # P = root @ root.T
+    residuals = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
+    order = np.argsort(groups, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        if len(rows) > 1:
+            block = root[rows]
+            residuals[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
+    return coefficients, np.subtract(wanted, residuals, out=residuals)

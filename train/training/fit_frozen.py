@@ -1,0 +1,182 @@
+"""Fitting the frozen classifiers on the train and dev clips, and on the labels' own names."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mintood.runtime.labels import label_words
+from mintood.runtime.progress import progress
+from mintood.runtime.signals import check_stop
+from mintood.store.features import FEATURES
+from mintood.train.data.dataset import Dataset
+from mintood.train.data.dialogues import Context
+from mintood.train.data.draw import components
+from mintood.train.data.groups import Keys
+from mintood.train.data.splits import is_apart
+from mintood.train.frozen import (
+    CONTEXT,
+    NGRAMS,
+    FrozenClassifiers,
+    modality_of_view,
+    read_context,
+    read_view,
+    variation,
+)
+from mintood.train.openset.blend import ENOUGH_CLIPS
+from mintood.train.openset.ridge import LARGE_CLASS, KernelRidge, ViewScores
+from mintood.train.openset.rule import OOD
+from mintood.train.openset.views import NGrams, Vectors
+from mintood.train.settings import Settings
+
+MAX_CLIPS, MAX_DEV_CLIPS = 10_000, 2500
+"""A kernel takes the square of this in memory, and the cube in time."""
+CLIPS_FOR_SMALL_CLASSES = 1000
+MAX_HELD_OUT_LOGITS = 5_000_000
+"""With many classes, the held-out scores of fewer clips are kept."""
+WORDS_SHARPNESS, MEDIA_SHARPNESS = 1.5, 0.5
+VARIATION_CLIPS = 1000
+
+
+class FittedFrozen(NamedTuple):
+    frozen: FrozenClassifiers
+    rows: np.ndarray
+    scores: dict[str, ViewScores]
+    """The held-out scores of `rows`, by view."""
+    sizes: np.ndarray
+    """Each class's number of clips."""
+
+
+def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> FittedFrozen | None:
+    """None if the settings ask for no view."""
+    if not (names := _view_names(dataset, settings)):
+        return None
+    data, classes = dataset.data, len(dataset.labels)
+    dev = _sample(dataset, np.append(dataset.dev, dataset.unknown["dev"]), MAX_DEV_CLIPS)
+    train = np.append(dataset.train, dataset.unknown["train"])
+    rows = np.append(_sample(dataset, train, MAX_CLIPS - len(dev)), dev)
+    targets = dataset.targets[rows]
+    groups = _groups(dataset, rows, settings.group_by)
+    kept = _with_classmates(targets, groups)
+    kept = np.sort(np.random.default_rng(0).permutation(kept)[: MAX_HELD_OUT_LOGITS // classes])
+
+    classifiers: dict[str, KernelRidge] = {}
+    scores = {}
+
+    def fit(name: str, inputs: Any, present: np.ndarray) -> None:
+        named, examples = _label_examples(name, dataset)
+        reads_words = modality_of_view(name) == "text"
+        view: NGrams | Vectors
+        if name == NGRAMS:
+            view = NGrams.fit([*inputs, *examples])
+        else:
+            view = Vectors.fit(np.vstack([inputs, *examples]), standardise=not reads_words)
+        all_targets = np.append(targets[present], named)
+        all_groups = np.append(groups[present], len(rows) + named)
+        sharpness = WORDS_SHARPNESS if reads_words else MEDIA_SHARPNESS
+        classifiers[name], found = KernelRidge.fit(
+            view, all_targets, all_groups, classes, sharpness
+        )
+        places = present.cumsum() - 1
+        scores[name] = found.take(places[kept[present[kept]]]).spread(present[kept])
+
+    with progress("Frozen classifiers", len(names), "views", summary=False) as advance:
+        for name in names:
+            check_stop()
+            inputs, present = read_view(name, data, rows)
+            if (present[kept] & (targets[kept] != OOD)).any():
+                fit(name, inputs, present)
+            advance(1)
+    if context.earlier.size and classifiers.keys() & {"sentence", "text"}:
+        inputs, present = read_context(classifiers, data, rows, context)
+        if (present[kept] & (targets[kept] != OOD)).sum() >= ENOUGH_CLIPS:
+            fit(CONTEXT, inputs, present)
+    consecutive = dataset.keys.dialogues.are_consecutive
+    frozen = FrozenClassifiers(classifiers, consecutive, _min_variation(dataset))
+    return FittedFrozen(frozen, rows[kept], scores, np.bincount(targets[targets != OOD]))
+
+
+def _view_names(dataset: Dataset, settings: Settings) -> list[str]:
+    features = [*dataset.features("network"), *dataset.features("probe")]
+    names = [name for name in features if getattr(settings, FEATURES[name].setting)]
+    names += [NGRAMS] * ("text" in names)
+    names += [
+        found.last for n in features if n in names and (found := dataset.data.recipe.extras(n))
+    ]
+    # Beside a sentence encoder, the mean of the network's text input adds nothing.
+    return [name for name in names if name != "text" or "sentence" not in names]
+
+
+def _label_examples(view: str, dataset: Dataset) -> tuple[np.ndarray, Sequence[Any]]:
+    """The classes whose names a view can read as examples, and its input for each."""
+    data, examples = dataset.data, {}
+    if view == NGRAMS:
+        examples = {n: words for n, words in enumerate(map(label_words, dataset.labels)) if words}
+    for name in data.recipe.stored:
+        if (extras := data.recipe.extras(name)) and view in (name, extras.last):
+            rows = dataset.train[data.steps(extras.label)[dataset.train] > 0]
+            for number, first in zip(*np.unique(dataset.targets[rows], True), strict=True):
+                steps: Any = data.read(extras.label, rows[first])
+                examples[number] = steps[int(view == extras.last)]
+    return np.array([*examples], int), [*examples.values()]
+
+
+def _sample(dataset: Dataset, rows: np.ndarray, about: int) -> np.ndarray:
+    """Evenly spaced clips of each class, in proportion, but for small classes, which keep more."""
+    if len(rows) <= about:
+        return rows
+    least = np.clip(CLIPS_FOR_SMALL_CLASSES // len(dataset.labels), 1, LARGE_CLASS)
+    targets, chosen = dataset.targets[rows], []
+    for own in (rows[targets == number] for number in np.unique(targets)):
+        count = min(max(len(own) * about // len(rows), least), len(own))
+        chosen.append(own[np.arange(count) * len(own) // count])
+    return np.sort(np.concatenate(chosen))
+
+
+def _groups(dataset: Dataset, rows: np.ndarray, group_by: str | None) -> np.ndarray:
+    """For each of `rows`, the number of the group that is left out with it.
+
+    Copies are in one group, and so are the clips of one recording, dialogue or speaker if dev's are
+    other than train's. As in made splits, keys that would join too much are given up.
+    """
+    keys, data = dataset.keys, dataset.data
+    media = zip(*map(data.column, ("content", "start", "end")), strict=True)
+    spans = [span[0] and str(span) for span in media]
+    sources = [*keys.recordings, keys.groups(group_by)]
+    apart = [column for column in sources if is_apart(column, dataset.train, dataset.dev)]
+    sentences = keys.sentences_to_keep_whole
+
+    def numbered(groupings: list[Keys]) -> np.ndarray:
+        numbers = np.empty(len(rows), int)
+        of_rows = [[column[row] for row in rows.tolist()] for column in [spans, *groupings]]
+        for number, members in enumerate(components(of_rows)):
+            numbers[members] = number
+        return numbers
+
+    targets, finest = dataset.targets[rows], numbered([])
+    wanted = 0.75 * len(_with_classmates(targets, finest))
+    for groups in map(numbered, ([sentences, *apart], [sentences], apart)):
+        is_small = 2 * np.bincount(groups).max() <= len(rows)
+        if is_small and len(_with_classmates(targets, groups)) >= wanted:
+            return groups
+    return finest
+
+
+def _with_classmates(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The positions of the clips whose class is still taught with their group left out. If that
+    holds for no known clip, all.
+    """
+    _, cells, together = np.unique(
+        [targets, groups], return_inverse=True, return_counts=True, axis=1
+    )
+    has_others = together[cells.ravel()] < np.bincount(targets + 1)[targets + 1]
+    return np.flatnonzero(has_others | (not has_others[targets != OOD].any()))
+
+
+def _min_variation(dataset: Dataset) -> float:
+    if "audio" not in dataset.modalities:
+        return 0
+    found = variation(dataset.data, dataset.train[:: len(dataset.train) // VARIATION_CLIPS + 1])
+    if not (found := found[~np.isnan(found)]).size:
+        return 0
+    return float(min(0.72 * np.median(found), 0.85 * np.percentile(found, 1)))
