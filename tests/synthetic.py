@@ -10,6 +10,7 @@ import numpy as np
 
 from mintood.runtime.weights import Weights
 from mintood.store import Recipe, Store
+from mintood.store.memory import ArrayCache, InMemoryFeatures
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.record import Record
 from mintood.store.shards import Shards
@@ -193,3 +194,23 @@ def cosine(first, second):
     """Of two clips' features, averaged over time."""
     first, second = first.astype(float).mean(0), second.astype(float).mean(0)
     return first @ second / np.linalg.norm(first) / np.linalg.norm(second)
+
+
+def vector_set(clips):
+    """A feature set in memory, for runs under `quick`, which need no encoder.
+
+    Each clip is a dict of `Record`'s fields, with a vector as `text` and (steps, width) as `audio`.
+    Unless it has a `transcript`, it gets one that says nothing.
+    """
+    recipe = Recipe.preset("paper").without("speech").changed("audio", pool=4)
+    rng, cache, records = np.random.default_rng(len(clips)), ArrayCache(), []
+    for number, given in enumerate(clips):
+        fields = {"id": f"clip{number}"} | given
+        arrays = {name: fields.pop(name) for name in ("text", "audio") if name in fields}
+        if "text" in arrays:
+            fields.setdefault("transcript", "".join(rng.choice([*"abcdefghijklmnopqrstuvwxyz"], 9)))
+        records.append(Record(content=fields["id"] if "audio" in arrays else None, **fields))
+        for name, array in arrays.items():
+            key = records[-1].feature_key(recipe, name)
+            cache.add(name, key, np.atleast_2d(array).astype(np.float16))
+    return InMemoryFeatures(recipe, records, cache)

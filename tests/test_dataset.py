@@ -75,7 +75,7 @@ def test_recordings_copies_and_speakers_are_never_parted(task):
         task(clips, group_by="actor")
 
 
-def test_ood_rows_of_any_split_are_only_tested_and_unlabelled_rows_are_left_out(task):
+def test_ood_rows_keep_their_splits_and_unlabelled_rows_are_left_out(task):
     clips = [
         {"label": label, "split": split}
         for label in ("a", "b", "c", "unk", None)
@@ -84,8 +84,10 @@ def test_ood_rows_of_any_split_are_only_tested_and_unlabelled_rows_are_left_out(
     found = task(clips, hold_out="C")
     assert found.labels == ("a", "b")
     assert (found.train.tolist(), found.dev.tolist()) == ([0, 3], [1, 4])
-    assert found.test.tolist() == [2, 5, 8, 9, 10, 11]
-    assert found.targets[found.test].tolist() == [0, 1, OOD, OOD, OOD, OOD]
+    assert found.test.tolist() == [2, 5, 8, 11]
+    assert found.targets[found.test].tolist() == [0, 1, OOD, OOD]
+    assert [rows.tolist() for rows in found.unknown.values()] == [[9], [10]]
+    assert task(clips, hold_out="C", learn_unknown=False).test.tolist() == [2, 5, 8, 9, 10, 11]
     with pytest.raises(MintoodError, match="no label oth"):
         task(clips, ood_label="oth")
     with pytest.raises(MintoodError, match="at least 2"):

@@ -81,8 +81,8 @@ def test_a_new_feature_is_extracted_stored_exported_and_trained_on(
     result = train(out, tmp_path / "model", **QUICK)
     assert result.metrics["blend"]["spectrum"] > 0.1
     predictor = Predictor.load(result.folder, precision="fp32")
-    intents = predictor.model.probes["spectrum"].score(exported["spectrum"]).relative.argmax(1)
-    assert [predictor.labels[intent] for intent in intents] == exported["label"].tolist()
+    found = predictor.model.frozen.classifiers["spectrum"].score(exported["spectrum"])
+    assert [predictor.labels[n] for n in found.logits.argmax(1)] == exported["label"].tolist()
     assert ("spectrum" in predictor.model.shape.widths) == (role == "network")
     stored = {each.id: each for each in predictor.predict(out)}
     for raw in predictor.predict(clips):

@@ -209,7 +209,10 @@ def test_unknown_clips_are_grouped_as_known_ones_are(task, tie):
         {"label": label, "start": n} | made_by(str(who))
         for who, (n, label) in product(range(12), enumerate(["a", "b", "UNK"]))
     ]
-    found = task([*clips, {"label": "UNK"} | made_by("a stranger")])
+    found = task(clips)
+    assert set(found.unknown["train"] // 3) == set(found.train // 3)
+    assert len(set(found.test // 3)) * 3 == len(found.test)
+    found = task([*clips, {"label": "UNK"} | made_by("a stranger")], learn_unknown=False)
     known, unknown = (found.test[(found.targets[found.test] == OOD) == x] for x in (False, True))
     assert set(unknown // 3) == {*(known // 3), 12}
 
@@ -219,7 +222,7 @@ def test_unknown_clips_are_all_tested_where_known_ones_share_speakers_too(task):
         {"label": label, "split": split, "columns": {"speaker": "ann"}}
         for label, split in product(["a", "b", "UNK"], ["train", "dev", "test"])
     ]
-    assert task(clips).test.tolist() == [2, 5, 6, 7, 8]
+    assert task(clips, learn_unknown=False).test.tolist() == [2, 5, 6, 7, 8]
 
 
 def test_a_test_clip_whose_words_cannot_be_read_stays_in_the_test(tmp_path, text_model):

@@ -78,7 +78,9 @@ def test_the_decision_changes_without_retraining(predictor, colours):
         return sum(each.decision != "unknown" for each in found if colours[each.id].split == "dev")
 
     assert accepted(accept=1) == 24
-    assert accepted(accept=0.5) in (12, 13)  # the threshold is one of these clips' own scores
+    # The threshold is one of these clips' own scores.
+    assert accepted(accept=0.5, scorer="mahalanobis") in (12, 13)
+    assert accepted(accept=0.01) < 24
     assert all(0 < each.score <= 1 for each in predictor.predict(colours, scorer="msp"))
     with pytest.raises(UsageError, match="share"):
         accepted(accept=95)
@@ -108,12 +110,11 @@ def test_clips_that_lack_modalities_in_training(tmp_path, text_model):
     assert result.metrics["test"]["accuracy"] > 90
 
 
-def test_test_and_ood_rows_never_shape_the_model(trained, tmp_path, text_model):
+def test_test_rows_never_shape_the_model(trained, tmp_path, text_model):
     clips = [
         each | {"audio": -each["audio"]} if each["split"] == "test" else each
         for each in colour_clips()
     ]
-    clips[-1]["split"] = "train"  # an UNK row
     other = train(feature_store(tmp_path / "a.h5", clips, text_model), tmp_path / "model", **QUICK)
     ours, theirs = (load_file(each.folder / "model.safetensors") for each in (trained, other))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

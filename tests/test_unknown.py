@@ -1,7 +1,6 @@
 """Deciding on "unknown" through the commands: rules, probes, the `best` preset and groups."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,6 @@ from mintood.store import Recipe, Store
 from mintood.train import Prediction, Predictor, train
 from mintood.train.data.screening import uninformative_modalities
 from mintood.train.openset.clustering import find_groups
-from mintood.train.openset.probes import ProbeScores
-from mintood.train.openset.stacking import Stacking
 from mintood.train.predictions import describe_groups
 from mintood.train.run import Run
 from mintood.train.training.checkpoint import Checkpoint
@@ -76,23 +73,13 @@ def test_a_model_of_format_1_says_what_it_lacks():
             Predictor.load(released / "model").predict(released / "store.h5", **change)
 
 
-def test_the_blend_silences_noise_and_is_calibrated():
-    rng = np.random.default_rng(0)
-    targets = rng.integers(4, size=4000)
-    # For these the true posterior is softmax(2 * first + second).
-    first, second, noise = (s * np.eye(4)[targets] + rng.normal(size=(4000, 4)) for s in (2, 1, 0))
-    blend = Stacking.fit(
-        100 * first, {"a": ProbeScores(None, second), "b": ProbeScores(None, noise)}, targets
-    )
-    assert blend.weights * [100, 1, 1] == pytest.approx([2, 1, 0], abs=0.12)
-
-
 def test_five_clips_a_class_train_and_the_threshold_is_doubted(tmp_path, text_model):
     clips = [each | {"split": None} for each in colour_clips((5, 0, 0), unknown=0)]
     store = feature_store(tmp_path / "a.h5", clips, text_model)
     done = command("train", store.path, "--out", tmp_path / "model", "--epochs=5")
-    # The least of three uniform draws has the distribution function 1 - (1 - x) ** 3.
-    assert "rests on 3 dev clips: expect it to accept between 37% and 100%" in done.stdout
+    # The least of twelve uniform draws has the distribution function 1 - (1 - x) ** 12.
+    assert "rests on 12 held-out clips" in done.stdout
+    assert "expect it to accept between 78% and 100%" in done.stdout
     assert json.loads((tmp_path / "model/metrics.json").read_text())["test"]["accuracy"] == 100
 
 
@@ -107,6 +94,7 @@ def sentences(tmp_path_factory, text_model):
     ]
     encoder = save_text_model(folder / "encoder", seed=1)
     options = {"text_model": text_model, "text_layer": 1, "precision": "fp32"}
+    options["sentence_model"] = "never"
     for name in ("plain", "best"):
         extract(table(folder / "rows.csv", rows), folder / f"{name}.h5", Options(**options))
     extract(folder / "rows.csv", folder / "best.h5", Options(sentence_model=encoder))
@@ -116,20 +104,59 @@ def sentences(tmp_path_factory, text_model):
 def test_a_sentence_encoder_is_added_to_a_store_and_stays(sentences):
     extract(sentences / "rows.csv", sentences / "best.h5")
     plain, best = (Store(sentences / f"{name}.h5") for name in ("plain", "best"))
-    assert len(best.index.shards) == len(plain.index.shards) + 1
+    assert len(best.index.shards) == len(plain.index.shards) + 3
     assert plain["0"].sentence is None
     whole = transformers.AutoModel.from_pretrained(sentences / "encoder")
     for clip in best:
         layers = whole(torch.tensor(clip.tokens)[None], output_hidden_states=True).hidden_states
         expected = torch.cat(layers[1:]).mean((0, 1)).detach()
         np.testing.assert_allclose(clip.sentence, expected[None], atol=0.03)
+        np.testing.assert_allclose(clip.sentence_last, layers[-1].mean(1).detach(), atol=0.03)
+    red = whole(torch.tensor([[2, 5, 3]])).last_hidden_state.mean(1).detach()
+    np.testing.assert_allclose(best["0"].sentence_label[1:], red, atol=0.03)
+
+
+def test_a_labels_name_is_an_example(tmp_path, text_model):
+    rows = [
+        {"text": f"{words} {other}", "label": label, "split": "train"}
+        for label, words in (("RED_GREEN", "go"), ("blueWhite", "stop"))
+        for other in WORDS[4:8]
+    ]
+    extract(table(tmp_path / "a.csv", rows), tmp_path / "a.h5", Options(text_model=text_model))
+    model = Predictor.load(train(tmp_path / "a.h5", tmp_path / "model", preset="quick").folder)
+    found = model.predict(text=["red green", "blue white"])
+    assert [each.decision for each in found] == ["RED_GREEN", "blueWhite"]
+    sizes = {len(each.is_known) for each in model.model.frozen.classifiers.values()}
+    assert sizes == {6 + 2}  # two rows were drawn for the test
+
+
+@pytest.mark.parametrize(
+    ("given", "existing", "expected"),
+    [
+        ({}, None, "all-mpnet-base-v2"),
+        ({"preset": "small"}, None, "all-MiniLM-L6-v2"),
+        ({"preset": "paper"}, None, None),
+        ({"text_model": "my/own"}, None, "own"),
+        ({"text_model": "my/own", "sentence_model": "never"}, None, None),
+        ({"text_model": "my/own", "preset": "best"}, None, "all-roberta-large-v1"),
+        ({"text_model": "my/moved"}, "small", "moved"),
+        ({"text_model": "my/moved"}, "default", "all-mpnet-base-v2"),
+        ({"preset": "default"}, "small", "all-mpnet-base-v2"),
+        ({"preset": "default"}, "best", "all-roberta-large-v1"),
+        ({"preset": "default"}, "paper", None),
+    ],
+)
+def test_which_sentence_encoder(given, existing, expected):
+    recipe = choose_recipe(Options(**given), existing and Recipe.preset(existing))
+    found = recipe.model("sentence").name.split("/")[1] if "sentence" in recipe.features else None
+    assert found == expected
 
 
 def test_best_is_an_ensemble_that_reads_the_sentence_encoder(sentences, tmp_path, monkeypatch):
     settings = {"preset": "best", "epochs": 2, "rate": 1e-3, "precision": "fp32"}
     result = train(sentences / "best.h5", tmp_path / "best", **settings)
     assert [each["member"] for each in result.metrics["epochs"]] == [0, 0, 1, 1, 2, 2]
-    assert list(result.metrics["blend"]) == ["network", "sentence", "text"]
+    assert list(result.metrics["blend"]) == ["network", "sentence_last", "sentence", "ngrams"]
     predictor = Predictor.load(result.folder, precision="fp32")
     first, second, _ = (each.classifier.weight for each in predictor.model.networks)
     assert not first.allclose(second, atol=0.01)
@@ -157,12 +184,11 @@ def test_best_is_an_ensemble_that_reads_the_sentence_encoder(sentences, tmp_path
     assert not any(resumed.folder.glob("checkpoint*"))
 
 
-def test_either_preset_takes_the_others_store(sentences, tmp_path, caplog):
-    default = train(sentences / "best.h5", tmp_path / "default", epochs=1)
-    assert Predictor.load(default.folder).predict(sentences / "plain.h5")
-    best = train(sentences / "plain.h5", tmp_path / "best", preset="best", epochs=1)
-    assert list(best.metrics["blend"]) == ["network", "text"]
-    assert "mintood-extract --preset best" in caplog.text
+def test_a_store_with_no_sentence_encoder_still_trains(sentences, tmp_path, caplog):
+    result = train(sentences / "plain.h5", tmp_path / "default", epochs=1)
+    assert list(result.metrics["blend"]) == ["network", "text", "ngrams"]
+    assert "mintood-extract --sentence-model sentence-transformers/all-mpnet" in caplog.text
+    assert Predictor.load(result.folder).predict(sentences / "best.h5")
 
 
 @pytest.mark.parametrize("sizes", [(9, 6), (1500, 700, 300, 40)])
@@ -203,8 +229,7 @@ def test_the_command_groups_two_unknown_intents(tmp_path, text_model):
 
 
 def screened(run):
-    pooled = partial(run.dataset.data.pooled, rows=run.dataset.fit_rows)
-    return uninformative_modalities(run.dataset, pooled, run.settings, ())
+    return uninformative_modalities(run.dataset, run.settings, ())
 
 
 def with_noise(each, seed=0):

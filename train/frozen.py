@@ -79,9 +79,12 @@ def view_order() -> list[str]:
     """Every view that a model can have. The first that it has of the words finds the nearest clip,
     which the last layer of a sentence encoder does best.
     """
-    last_layers = [feature.extras.last for feature in FEATURES.values() if feature.extras]
-    names = [*last_layers, *sorted(FEATURES), NGRAMS]
+    names = [*last_layers(), *sorted(FEATURES), NGRAMS]
     return sorted(names, key=lambda name: modality_of_view(name) != "text")
+
+
+def last_layers() -> list[str]:
+    return [feature.extras.last for feature in FEATURES.values() if feature.extras]
 
 
 def modality_of_view(name: str) -> str:

@@ -16,13 +16,17 @@ from mintood.train.openset.ridge import size_effect
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import Views, fit_views, weighted_logits
 
-TOP_LOGIT, NEAREST, DENSITY, CLARITY = range(4)
-"""The first signals. Then comes minus each view's output for the labelled unknowns."""
-OF_WORDS = np.array([0.7, 0.15, 0.15])
+TOP_LOGIT, NEAREST, DENSITY, MEAN_COSINE, CLARITY, UNKNOWN = range(6)
+"""The signals: four of the words, one of the media, and then one for each view, which is low where
+it sees a labelled unknown.
+"""
+OF_WORDS = np.array([0.72, 0.13, 0.15, 0])
+MAX_DENSITY = 5
+"""In deviations. Where all training sentences follow one pattern, any other is far past it."""
 PRIOR_SLOPE, PRIOR_STRENGTH = 1.5, 3.0
 """Labelled unknowns move the weights from their usual ones, as log-odds for each deviation."""
-FAR_SLOPE, FAR_MARGIN = 2.0, 3.6
-"""A model that has learnt some unknowns still rejects words that are far from all it has seen."""
+MAX_LIFT = 0.75
+"""How far above its usual score a clip can get for being unlike the labelled unknowns."""
 NOTHING_READ = -10.0
 
 
@@ -48,12 +52,13 @@ class Familiarity:
         view_weights, share = _weigh_views(views.take(is_known), targets[is_known])
         signals, _ = _signals(views, view_weights, share)
         known = np.ma.masked_invalid(signals[is_known])
-        # The floor is for a few clips that are alike by chance.
         centre = known.mean(0).filled(0)
-        scale = known.std(0).filled(1).clip(0.01 * abs(centre) + 1e-3)
-        signals = np.nan_to_num((signals - centre) / scale)
+        # Without a floor, the slightest change would stand out among clips that are much alike.
+        scale = known.std(0).filled(1).clip(0.03 * abs(centre) + 0.01)
+        scale[DENSITY] = max(known.std(0).filled(1)[DENSITY], 2e-4)
+        signals = _standardised(signals, centre, scale)
         weights = np.zeros(signals.shape[1])
-        weights[: CLARITY + 1] = *(1 - share) * OF_WORDS, share
+        weights[:UNKNOWN] = _usual_weights(share)
         if not is_known.all():
             limits = [1 - share] * len(views.words) + [share] * len(views.media)
             weights = _learn_weights(signals, is_known, weights, np.array(limits))
@@ -70,15 +75,33 @@ class Familiarity:
     def score(self, views: Views, network: np.ndarray | None) -> np.ndarray:
         """`network` is its score for each clip's words."""
         raw, classes = _signals(views, self.view_weights, float(self.media_share))
-        signals = np.nan_to_num((raw - self.centre) / self.scale)
+        signals = _standardised(raw, self.centre, self.scale)
         share, mean, deviation = self.network
         if share and network is not None:
             signals[:, TOP_LOGIT] += share * ((network - mean) / deviation - signals[:, TOP_LOGIT])
         scores = signals @ self.weights
-        if self.weights[CLARITY + 1 :].any() and self.media_share < 0.5:
-            closeness = signals[:, [NEAREST, DENSITY]] @ [0.25, 0.75]
-            scores = np.minimum(scores, FAR_SLOPE * closeness + FAR_MARGIN)
+        if self.weights[UNKNOWN:].any():
+            scores = np.minimum(scores, _ceiling(signals, float(self.media_share)))
         return np.where(np.isnan(raw).all(1), NOTHING_READ, scores - self.offsets[classes])
+
+
+def _usual_weights(media_share: float) -> np.ndarray:
+    return np.append((1 - media_share) * OF_WORDS, media_share)
+
+
+def _ceiling(signals: np.ndarray, media_share: float) -> np.ndarray:
+    """Learning some unknowns must not blind a model to other kinds: intents that it was not
+    taught, and words from another domain, which have no near neighbour either.
+    """
+    usual = signals[:, :UNKNOWN] @ _usual_weights(media_share)
+    in_domain = signals[:, MEAN_COSINE] + (signals[:, NEAREST] + 1).clip(0)
+    return np.minimum(usual + MAX_LIFT, 6.5 + 3 * (1 - media_share) * in_domain)
+
+
+def _standardised(signals: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    signals = np.nan_to_num((signals - centre) / scale)
+    signals[:, DENSITY] = signals[:, DENSITY].clip(-MAX_DENSITY, MAX_DENSITY)
+    return signals
 
 
 def _weigh_views(views: Views, targets: np.ndarray) -> tuple[np.ndarray, float]:
@@ -98,12 +121,13 @@ def _signals(views: Views, weights: np.ndarray, share: float) -> tuple[np.ndarra
     """(clips, signals), with NaN for a view that a clip lacks; and each clip's likeliest class."""
     words, media = [*views.words.values()], [*views.media.values()]
     unknown = np.stack([view.unknown for view in words + media], 1)
-    signals = np.column_stack([np.full((len(unknown), CLARITY + 1), np.nan), -unknown])
+    log_odds = -np.arcsinh(unknown / 0.05)  # near enough, and defined below 0
+    signals = np.column_stack([np.full((len(unknown), UNKNOWN), np.nan), log_odds])
     has_view, votes = np.isfinite(unknown), []
     if words:
         logits = weighted_logits(words, weights[: len(words)])
         signals[:, TOP_LOGIT] = np.where(has_view[:, : len(words)].any(1), logits.max(1), np.nan)
-        signals[:, NEAREST] = words[0].nearest
+        signals[:, NEAREST], signals[:, MEAN_COSINE] = words[0].nearest, words[0].mean_cosine
         signals[:, DENSITY] = np.mean([view.density for view in words], 0)
         votes.append((1 - share) * logits)
     if media:
@@ -134,6 +158,6 @@ def _learn_weights(
         return value, pull - (importance * expit(-margins)) @ inputs
 
     # The usual signals keep some weight: they find the unknowns of other kinds.
-    bounds = [(weight / 4, 3 * weight) for weight in prior[: CLARITY + 1]]
+    bounds = [(weight / 4, 3 * weight) for weight in prior[:UNKNOWN]]
     bounds += [*((0, 3 * share) for share in shares), (None, None)]
     return minimize(loss, prior, jac=True, bounds=bounds).x[:-1]

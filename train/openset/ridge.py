@@ -4,6 +4,7 @@ Its scores for a training clip, had that clip's group been left out, come in clo
 clip both teaches and serves as a held-out one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,12 +14,23 @@ from scipy.linalg import lapack
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.views import View
 
-RIDGES = (0.067, 0.2, 0.67)
-"""Times `sharpness`. The one with the least held-out error is taken: noisy labels want more."""
+NAME_RIDGE = 0.3
+"""Times the others': a class's name is its surest example."""
 CLIPS_TO_CHOOSE_ON = 1500
 CLIPS_PER_BLOCK = 1024
 LARGE_CLASS = 50
 """From this many clips on, a class's size no longer lowers its scores."""
+
+
+class Kernel(NamedTuple):
+    """exp(sharpness * (cosine - 1))."""
+
+    sharpness: float
+    ridges: tuple[float, ...]
+    """The one with the least held-out error is taken: noisy labels want more."""
+
+
+OF_WORDS, OF_MEDIA = Kernel(1.0, (0.15, 0.4, 1.0)), Kernel(0.5, (0.03, 0.1, 0.3))
 
 
 class ViewScores(NamedTuple):
@@ -29,9 +41,11 @@ class ViewScores(NamedTuple):
     unknown: np.ndarray
     """The same for the labelled unknowns."""
     density: np.ndarray
-    """The fit of the constant 1, which falls to 0 far from the training clips."""
+    """The fit of the constant 1, which is a little lower away from the training clips."""
     nearest: np.ndarray
     """The greatest cosine to a training clip of a known class."""
+    mean_cosine: np.ndarray
+    """To all those, which is low for another domain's words."""
 
     def take(self, rows: np.ndarray | slice) -> "ViewScores":
         return ViewScores(*(array[rows] for array in self))
@@ -46,8 +60,6 @@ class ViewScores(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelRidge:
-    """The kernel is exp(sharpness * (cosine - 1))."""
-
     view: View
     sharpness: np.ndarray
     coefficients: np.ndarray
@@ -56,23 +68,27 @@ class KernelRidge:
 
     @classmethod
     def fit(
-        cls, view: View, targets: np.ndarray, groups: np.ndarray, classes: int, sharpness: float
+        cls, view: View, targets: np.ndarray, groups: np.ndarray, classes: int, kind: Kernel
     ) -> tuple[Self, ViewScores]:
-        """Also returns the held-out scores. `targets` and `groups` are of the view's clips."""
+        """Also returns the held-out scores. `targets` and `groups` are of the view's clips, and
+        a negative group is a class's name.
+        """
         is_known, cosines = targets != OOD, _training_cosines(view)
-        nearest = np.empty(len(targets), np.float32)
+        closeness = np.empty((len(targets), 2), np.float32)
         for block in _blocks(len(targets)):
-            others = is_known & (groups[block, None] != groups)
-            nearest[block] = cosines[block].max(1, where=others, initial=0)
-        kernel = _to_kernel(cosines, sharpness)
+            closeness[block] = _closeness(
+                cosines[block], is_known & (groups[block, None] != groups)
+            )
+        kernel = _to_kernel(cosines, kind.sharpness)
 
         columns = np.where(is_known, targets, classes)
         wanted = np.zeros((len(targets), classes + 2), np.float32)
         wanted[np.arange(len(targets)), columns] = wanted[:, -1] = 1
         sizes = np.bincount(columns, minlength=classes)
         # A small class's clips are fitted more closely, or their neighbours would outvote them.
-        ridges = sharpness * (sizes[columns] / sizes[columns].mean()).clip(0.2)
-        ridges *= _best_ridge(kernel, ridges, wanted, groups)
+        ridges = (sizes[columns] / sizes[columns].mean()).clip(0.2)
+        ridges[groups < 0] *= NAME_RIDGE
+        ridges *= min(kind.ridges, key=_held_out_error(kernel, ridges, wanted, groups))
         coefficients, held_out = _solve(kernel, ridges, wanted, groups)
 
         # They are still scored lower, and get half of that back.
@@ -81,17 +97,19 @@ class KernelRidge:
             relative = 1 + size_effect(own, targets[is_known], sizes[:classes]) / own.mean()
             for array in (coefficients, held_out):
                 array[:, :classes] /= np.sqrt(relative.clip(0.25))
-        return cls(view, np.array(sharpness), coefficients, is_known), _scores(held_out, nearest)
+        return cls(view, np.array(kind.sharpness), coefficients, is_known), _scores(
+            held_out, closeness
+        )
 
     def score(self, inputs: Any) -> ViewScores:
         """`inputs` are what the view embeds, for clips that all have it."""
         outputs = np.empty((len(inputs), self.coefficients.shape[1]), np.float32)
-        nearest = np.empty(len(inputs), np.float32)
+        closeness = np.empty((len(inputs), 2), np.float32)
         for block in _blocks(len(inputs)):
             cosines = self.view.cosines(self.view.embed(inputs[block]))
-            nearest[block] = cosines.max(1, where=self.is_known, initial=0)
+            closeness[block] = _closeness(cosines, self.is_known)
             outputs[block] = _to_kernel(cosines, float(self.sharpness)) @ self.coefficients
-        return _scores(outputs, nearest)
+        return _scores(outputs, closeness)
 
 
 def size_effect(scores: np.ndarray, targets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -105,8 +123,14 @@ def size_effect(scores: np.ndarray, targets: np.ndarray, sizes: np.ndarray) -> n
     return min(of_clips @ scores / (of_clips @ of_clips + 0.01), 0) * smallness
 
 
-def _scores(outputs: np.ndarray, nearest: np.ndarray) -> ViewScores:
-    return ViewScores(outputs[:, :-2], outputs[:, -2], outputs[:, -1], nearest)
+def _closeness(cosines: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """(clips, 2): the greatest and the mean of each clip's cosines, where `counted`."""
+    mean = cosines.sum(1, where=counted) / np.maximum(counted.sum(-1), 1)
+    return np.stack([cosines.max(1, where=counted, initial=0), mean], 1)
+
+
+def _scores(outputs: np.ndarray, closeness: np.ndarray) -> ViewScores:
+    return ViewScores(outputs[:, :-2], outputs[:, -2], outputs[:, -1], *closeness.T)
 
 
 def _blocks(clips: int) -> list[slice]:
@@ -128,9 +152,10 @@ def _to_kernel(cosines: np.ndarray, sharpness: float) -> np.ndarray:
     return np.exp(cosines, out=cosines)
 
 
-def _best_ridge(
+def _held_out_error(
     kernel: np.ndarray, ridges: np.ndarray, wanted: np.ndarray, groups: np.ndarray
-) -> float:
+) -> Callable[[float], float]:
+    """On a sample of the clips, as a function of a factor on the ridges."""
     rows = np.random.default_rng(0).permutation(len(kernel))[:CLIPS_TO_CHOOSE_ON]
     wanted = wanted[rows, :-1]
 
@@ -140,7 +165,7 @@ def _best_ridge(
         )
         return float(((held_out - wanted) ** 2).sum())
 
-    return min(RIDGES, key=error)
+    return error
 
 
 def _solve(

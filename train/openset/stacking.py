@@ -65,6 +65,7 @@ class Stack:
         """The views, of which the first `words` read the words, are weighed on all the clips.
         Their sum is then weighed against the `network`'s logits on the clips `on_dev`.
         """
+        views = _as_log_odds(views)
         weights, _ = fit_views(views, words, targets)
         frozen, mix = weighted_logits(views, weights), np.array([1.0, 0.0])
         spreads = [*(_spread(view.logits) for view in views), 0.0]
@@ -84,7 +85,7 @@ class Stack:
 
     def logits(self, views: Sequence[ViewScores], network: np.ndarray | None) -> np.ndarray:
         """(clips, classes), whose softmax is calibrated."""
-        frozen = weighted_logits(views, self.weights[:-1])
+        frozen = weighted_logits(_as_log_odds(views), self.weights[:-1])
         return frozen if network is None else frozen + self.weights[-1] * network
 
 
@@ -92,8 +93,8 @@ def fit_views(
     views: Sequence[ViewScores], words: int, targets: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The weights with the least cross-entropy, and its mean. The first `words` read the words."""
-    spreads = np.array([_spread(view.logits) for view in views])
-    logits = [np.nan_to_num(view.logits) / by for view, by in zip(views, spreads, strict=True)]
+    spread = max(_spread(view.logits) for view in views)
+    logits = [np.nan_to_num(view.logits) / spread for view in views]
 
     def penalty(weights: np.ndarray) -> np.ndarray:
         gradient = 0.1 * weights
@@ -101,7 +102,7 @@ def fit_views(
         return gradient
 
     weights, loss = fit_weights(logits, targets, np.zeros(len(views)), penalty)
-    return weights / spreads, loss
+    return weights / spread, loss
 
 
 def weighted_logits(views: Sequence[ViewScores], weights: np.ndarray) -> np.ndarray:
@@ -110,6 +111,11 @@ def weighted_logits(views: Sequence[ViewScores], weights: np.ndarray) -> np.ndar
     for view, weight in zip(views, weights, strict=True):
         total += weight * np.nan_to_num(view.logits)
     return total
+
+
+def _as_log_odds(views: Sequence[ViewScores]) -> list[ViewScores]:
+    """A regression's outputs are near probabilities, and may be below 0. This is near their log."""
+    return [view._replace(logits=np.arcsinh(view.logits / 0.2)) for view in views]
 
 
 def _spread(logits: np.ndarray) -> float:

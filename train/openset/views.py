@@ -10,6 +10,7 @@ from scipy import sparse
 
 BUCKETS = 2**18
 MAX_CHARACTERS = 1000
+MAX_MEAN_COSINE = 0.6
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,11 @@ class Vectors:
     """(training clips, width), in fp16."""
 
     @classmethod
-    def fit(cls, pooled: np.ndarray, standardise: bool = False) -> Self:
+    def fit(cls, pooled: np.ndarray, standardise: bool = False, keep_origin: bool = False) -> Self:
+        """`keep_origin` is for an encoder that was trained for cosines, unless all are high."""
         mean, scale = pooled.mean(0), np.ones(pooled.shape[1], np.float32)
+        if keep_origin and (_unit(pooled).mean(0) ** 2).sum() < MAX_MEAN_COSINE:
+            mean *= 0
         if standardise:
             scale = pooled.std(0) + np.float32(1e-3 * pooled.std() + 1e-12)
         return cls(mean, scale, _unit((pooled - mean) / scale).astype(np.float16))

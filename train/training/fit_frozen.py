@@ -18,13 +18,14 @@ from mintood.train.frozen import (
     CONTEXT,
     NGRAMS,
     FrozenClassifiers,
+    last_layers,
     modality_of_view,
     read_context,
     read_view,
     variation,
 )
 from mintood.train.openset.blend import ENOUGH_CLIPS
-from mintood.train.openset.ridge import LARGE_CLASS, KernelRidge, ViewScores
+from mintood.train.openset.ridge import LARGE_CLASS, OF_MEDIA, OF_WORDS, KernelRidge, ViewScores
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.views import NGrams, Vectors
 from mintood.train.settings import Settings
@@ -34,7 +35,6 @@ MAX_CLIPS, MAX_DEV_CLIPS = 10_000, 2500
 CLIPS_FOR_SMALL_CLASSES = 1000
 MAX_HELD_OUT_LOGITS = 5_000_000
 """With many classes, the held-out scores of fewer clips are kept."""
-WORDS_SHARPNESS, MEDIA_SHARPNESS = 1.5, 0.5
 VARIATION_CLIPS = 1000
 
 
@@ -70,13 +70,14 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
         if name == NGRAMS:
             view = NGrams.fit([*inputs, *examples])
         else:
-            view = Vectors.fit(np.vstack([inputs, *examples]), standardise=not reads_words)
+            pooled = np.vstack([inputs, *examples])
+            view = Vectors.fit(
+                pooled, standardise=not reads_words, keep_origin=name in last_layers()
+            )
         all_targets = np.append(targets[present], named)
-        all_groups = np.append(groups[present], len(rows) + named)
-        sharpness = WORDS_SHARPNESS if reads_words else MEDIA_SHARPNESS
-        classifiers[name], found = KernelRidge.fit(
-            view, all_targets, all_groups, classes, sharpness
-        )
+        all_groups = np.append(groups[present], -1 - named)
+        kind = OF_WORDS if reads_words else OF_MEDIA
+        classifiers[name], found = KernelRidge.fit(view, all_targets, all_groups, classes, kind)
         places = present.cumsum() - 1
         scores[name] = found.take(places[kept[present[kept]]]).spread(present[kept])
 
@@ -144,7 +145,9 @@ def _groups(dataset: Dataset, rows: np.ndarray, group_by: str | None) -> np.ndar
     spans = [span[0] and str(span) for span in media]
     sources = [*keys.recordings, keys.groups(group_by)]
     apart = [column for column in sources if is_apart(column, dataset.train, dataset.dev)]
-    sentences = keys.sentences_to_keep_whole
+    sentences: Any = [*keys.sentences_to_keep_whole]
+    for row in rows[dataset.targets[rows] == OOD].tolist():
+        sentences[row] = keys.sentences[row]
 
     def numbered(groupings: list[Keys]) -> np.ndarray:
         numbers = np.empty(len(rows), int)

@@ -1,0 +1,70 @@
+"""The frozen classifiers and their stacking, on arrays."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from mintood.train.openset.ridge import OF_WORDS, Kernel, KernelRidge, ViewScores, size_effect
+from mintood.train.openset.rule import OOD
+from mintood.train.openset.stacking import Stack
+from mintood.train.openset.views import NGrams, Vectors
+
+
+def test_held_out_scores_are_those_of_a_fit_without_the_group():
+    rng = np.random.default_rng(0)
+    targets, groups = np.tile([0, 1, OOD], 20), np.append(np.arange(45) // 9, 5 + np.arange(15))
+    view = Vectors.fit((np.eye(8)[targets] + rng.normal(size=(60, 8))).astype(np.float32))
+    _, found = KernelRidge.fit(view, targets, groups, 2, Kernel(1.5, (0.1,)))
+    cosines = view.training.astype(float) @ view.training.T
+    kernel, wanted = np.exp(1.5 * (cosines - 1)), np.eye(3)[targets]
+    for group in set(groups):
+        out, rest = groups == group, groups != group
+        solved = np.linalg.solve(kernel[rest][:, rest] + 0.1 * np.eye(rest.sum()), wanted[rest])
+        expected = kernel[out][:, rest] @ solved
+        np.testing.assert_allclose(found.logits[out], expected[:, :2], atol=1e-4)
+        np.testing.assert_allclose(found.unknown[out], expected[:, 2], atol=1e-4)
+        np.testing.assert_allclose(found.density[out], expected.sum(1), atol=1e-4)
+        nearest = cosines[out][:, rest & (targets != OOD)].max(1)
+        np.testing.assert_allclose(found.nearest[out], nearest, atol=1e-5)
+
+
+@pytest.mark.parametrize(("wrong", "least", "most"), [(0, 0.9, 1), (0.5, 0, 0.6)])
+def test_noisy_labels_are_fitted_less_closely(wrong, least, most):
+    rng = np.random.default_rng(0)
+    truth = np.arange(300) % 3
+    points = (np.eye(40)[truth] * 8 + rng.normal(size=(300, 40))).astype(np.float32)
+    targets = np.where(rng.random(300) < wrong, rng.integers(3, size=300), truth)
+    kind = Kernel(1, (0.01, 3))
+    classifier, _ = KernelRidge.fit(Vectors.fit(points), targets, np.arange(300), 3, kind)
+    assert least < classifier.score(points).logits[np.arange(300), targets].mean() <= most + 1e-3
+
+
+def test_ngrams_survive_typing_errors():
+    texts = ["cancel my order", "cancel it", "where is my parcel", "parcel is late"]
+    targets = np.array([0, 0, 1, 1])
+    classifier, _ = KernelRidge.fit(NGrams.fit(texts), targets, np.arange(4), 2, OF_WORDS)
+    found = classifier.score(["CANCLE", "my parcle", "xyzzy", "cancel it"])
+    assert found.logits[:2].argmax(1).tolist() == [0, 1]
+    assert found.nearest[2:] == pytest.approx([0, 1], abs=0.05)
+
+
+def test_only_a_small_size_lowers_a_class():
+    sizes = np.array([4, 4, 60, 900])
+    targets = np.repeat(np.arange(4), sizes)
+    effect = size_effect(np.array([0.0, 0, 1, 1])[targets], targets, sizes)
+    assert effect == pytest.approx([-1, -1, 0, 0], abs=0.03)
+    assert not size_effect(np.array([1.0, 1, 0, 0])[targets], targets, sizes).any()
+
+
+def test_stacking_silences_noise_and_is_calibrated():
+    rng = np.random.default_rng(0)
+    targets = rng.integers(4, size=8000)
+    # For these the true posterior is softmax(2 * first + second + network).
+    first, second, noise, network = (
+        signal * np.eye(4)[targets] + rng.normal(size=(8000, 4)) for signal in (2, 1, 0, 1)
+    )
+    views = [ViewScores(0.2 * np.sinh(x), *[None] * 4) for x in (3 * first, second, noise)]
+    stack = Stack.fit(views, 0, targets, np.arange(8000) < 6000, network)
+    assert stack.weights * [3, 1, 1, 1] == pytest.approx([2, 1, 0, 1], abs=0.15)
+    found = softmax(stack.logits(views, network), 1)
+    assert found.max(1).mean() == pytest.approx((found.argmax(1) == targets).mean(), abs=0.01)
