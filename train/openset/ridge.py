@@ -30,7 +30,7 @@ class Kernel(NamedTuple):
     """The one with the least held-out error is taken: noisy labels want more."""
 
 
-OF_WORDS, OF_MEDIA = Kernel(1.0, (0.15, 0.4, 1.0)), Kernel(0.5, (0.03, 0.1, 0.3))
+OF_WORDS, OF_MEDIA = Kernel(1.0, (0.15, 0.5, 1.5)), Kernel(0.5, (0.03, 0.1, 0.3))
 
 
 class ViewScores(NamedTuple):
@@ -86,7 +86,8 @@ class KernelRidge:
         wanted[np.arange(len(targets)), columns] = wanted[:, -1] = 1
         sizes = np.bincount(columns, minlength=classes)
         # A small class's clips are fitted more closely, or their neighbours would outvote them.
-        ridges = (sizes[columns] / sizes[columns].mean()).clip(0.2)
+        counted = np.where(is_known, sizes[columns].clip(max=LARGE_CLASS), np.nan)
+        ridges = np.nan_to_num(counted / np.nanmean(counted), nan=1).clip(0.2)
         ridges[groups < 0] *= NAME_RIDGE
         ridges *= min(kind.ridges, key=_held_out_error(kernel, ridges, wanted, groups))
         coefficients, held_out = _solve(kernel, ridges, wanted, groups)
