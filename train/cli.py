@@ -41,7 +41,7 @@ decision_options = option_group(
 @assignment_option("--set", "changes", help="Any setting.")
 @option("--config", type=existing(dir_okay=False), help="Settings and variants, in TOML.")
 @option("--modalities", metavar="LIST", help="Use only these of text,video,audio.")
-@option("--ood-label", multiple=True, metavar="LABEL", help="Marks unknown clips: UNK by default.")
+@option("--ood-label", multiple=True, metavar="LABEL", help="Marks unknown clips, as UNK does.")
 @option("--hold-out", multiple=True, metavar="LABEL[,LABEL]", help="Make these classes unknown.")
 @option("--known-ratio", type=float, metavar="SHARE", help="Keep this share of the classes.")
 @option("--group-by", metavar="COLUMN", help="Keep each of its groups in one split.")
