@@ -57,8 +57,8 @@ def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
 def random_recipe(models: dict[str, str], preset: str) -> Recipe:
     """A preset's recipe, on models that need no download."""
     given: dict[str, Any] = {f"{name}_model": folder for name, folder in models.items()}
-    options = Options(preset=preset, transcribe="never", **given)
-    return pin_models(choose_recipe(options, None), MODALITIES, options)
+    recipe = choose_recipe(options := Options(preset=preset, transcribe="never", **given), None)
+    return pin_models(recipe, recipe.stored, options)
 
 
 def make_clips(folder: Path, count: int, size: str = "1280x720", seconds: float = 3) -> list[Path]:
@@ -93,5 +93,6 @@ def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -
                 shards.add(
                     feature, recipe.key(feature, records[-1].media), steps.astype(np.float16)
                 )
-        TextPass("text", encoders, shards).run(records)
+        for name in recipe.by_input["transcript"]:
+            TextPass(name, encoders, shards).run(records)
     publish(path, build_index(shards, recipe, records), listed_ns=0, base=None)

@@ -33,7 +33,7 @@ from mintood.store.memory import ArrayCache, InMemoryFeatures
 
 log = logging.getLogger(__name__)
 
-CLIPS_PER_CHUNK = 1024
+CLIPS_PER_CHUNK, MAX_DIALOGUE = 1024, 4096
 
 
 def extract_in_memory(
@@ -95,10 +95,11 @@ def _chunks(rows: Sequence[Row]) -> Iterator[list[int]]:
         groups[dialogue or number].append(number)
     chunk: list[int] = []
     for numbers in groups.values():
-        if len(chunk) >= CLIPS_PER_CHUNK:
-            yield sorted(chunk)
-            chunk = []
-        chunk += numbers
+        for start in range(0, len(numbers), MAX_DIALOGUE):
+            if len(chunk) >= CLIPS_PER_CHUNK:
+                yield sorted(chunk)
+                chunk = []
+            chunk += numbers[start : start + MAX_DIALOGUE]
     yield sorted(chunk)
 
 

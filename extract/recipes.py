@@ -32,6 +32,9 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
     if given := options.given_recipe:  # the store keeps the probes' features that it has
         kept = {name: recipe[name] for name in recipe.features if FEATURES[name].role == "probe"}
         recipe = replace(given, features={**(kept if existing else {}), **given.features})
+        for name in kept if existing else ():
+            if kept[name].get("extras") and kept[name]["model"].digest == recipe.model(name).digest:
+                recipe = recipe.changed(name, extras=True)
     elif isinstance(options.preset, str):
         recipe = (
             _with_preset(existing, options.preset) if existing else Recipe.preset(options.preset)

@@ -274,12 +274,14 @@ def _check_nothing_lost(old: Index, new: Index, shards: Shards, ids: Sequence[st
         column = "transcript" if from_words else "content"
         is_encoded = from_words and name in recipe.stored
         had = old.places[modality_of(name)]["steps"][was] > 0
+        arrays = wanted.transcript_arrays(name)
+        lacks = np.any([new.places[array]["steps"][now] == 0 for array in arrays], 0)
         lost = [
             ids[i]
-            for i in np.flatnonzero(had & (new.places[name]["steps"][now] == 0))
+            for i in np.flatnonzero(had & lacks)
             if (content := new.table[column][now[i]]) == old.table[column][was[i]]
             # Unreadable words are stored with no steps.
-            if not (is_encoded and shards.has(name, recipe.key(name, content)))
+            if not (is_encoded and shards.has_feature(recipe, name, recipe.key(name, content)))
         ]
         if lost:
             raise MintoodError(

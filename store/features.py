@@ -43,9 +43,9 @@ class Extras(NamedTuple):
     """
 
     last: str
-    """The second of the two steps that its encoder gives."""
+    """Its encoder gives two vectors for a transcript. This is the second, from the last layer."""
     label: str
-    """Both steps, for the words of the clip's label."""
+    """Both vectors, for the words of the clip's label."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ class Feature:
     encoder: str
     """The import path of a class that meets `mintood.extract.encoders.batching.Encoder`."""
     role: Literal["network", "probe", "transcriber"]
-    """The network and a probe read it; only a probe does; or it gives clips their transcript."""
+    """The network and a frozen classifier read it; only the latter does; or it transcribes."""
     presets: Mapping[str, Mapping[str, Any] | None]
     """Its `model` and options in each preset, over those of `default`; None leaves it out. With no
     `default`, only the presets named here have the feature.
@@ -67,7 +67,7 @@ class Feature:
     follows: str | None = None
     """A feature whose model, if the user names one, serves for this one too."""
     setting: str = "probes"
-    """The training setting that turns its probe on."""
+    """The training setting that turns its frozen classifier on."""
 
     @property
     def modality(self) -> str:

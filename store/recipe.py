@@ -72,7 +72,8 @@ class Recipe:
 
     def transcript_arrays(self, name: str) -> tuple[str, ...]:
         """`arrays`, less the one that is made from the label."""
-        return self.arrays(name)[: -1 if self.extras(name) else None]
+        extras = self.extras(name)
+        return tuple(array for array in self.arrays(name) if not extras or array != extras.label)
 
     def is_following(self, name: str) -> bool:
         """Whether a feature has the model of the one that it `follows`."""

@@ -33,6 +33,7 @@ def dialogues(headings, *rows):
         ("dialogue", ["a", "a", "b", "b"], [-1, 0, -1, 2]),
         ("dialogue", ["a", "b", "a", "b"], [-1] * 4),  # maybe sorted by label
         ("dialogue turn", ["a 1", "a 2", "a 3", "a 5"], [-1, 0, 1, -1]),
+        ("dialogue turn", ["a 1", "a 1", "a 2", "a 2"], [-1, 0, 1, 2]),  # a turn each
         ("dialogue turn", ["a 0", "a 2", "a 4"], [-1, 0, 1]),  # only one side was kept
         ("dialogue turn", ["a 1", "a 2", "a 1", "a 2", "a 3"], [-1, 0, -1, 2, 3]),  # two sources
         ("Dialogue_ID Utterance_ID", ["0 0 train", "0 1 test", "0 2 train"], [-1, 0, 1]),  # MELD-DA
@@ -41,7 +42,10 @@ def dialogues(headings, *rows):
 )
 def test_the_previous_utterance(headings, rows, previous):
     found = dialogues(headings, *rows)
-    assert found.context(1, found.are_consecutive).earlier[:, 0].tolist() == previous
+    assert (
+        found.context(1, found.are_consecutive(np.arange(len(rows)))).earlier[:, 0].tolist()
+        == previous
+    )
 
 
 def test_several_utterances_and_their_speakers():

@@ -196,3 +196,34 @@ def test_a_large_set_is_sampled_and_its_small_classes_are_kept(said, quick, monk
     kept = Predictor.load(result.folder).model.frozen.classifiers["text"].coefficients
     assert 190 < len(kept) < 260
     assert accepted(result, said(NAMES[2:3], 50)) > 0.8
+
+
+def test_a_class_that_was_only_written_is_recognised_when_spoken(said, quick, rng):
+    def spoken(clips):
+        return [clip | {"audio": sound(rng, clip["label"])} for clip in clips]
+
+    clips = spoken(said(NAMES[:6], 20, "train")) + said(NAMES[6:8], 20, "train")
+    result = quick(clips + spoken(said(NAMES[:8], 20, "test")))
+    assert result.metrics["test"]["accuracy"] > 97
+
+
+@pytest.mark.parametrize("split", ["train", "dev"])
+def test_a_phrase_that_is_always_the_same_does_not_set_the_threshold(said, quick, split):
+    (button,) = (clip | {"transcript": "agent"} for clip in said(NAMES[7:8], 1, "train"))
+    clips = said(NAMES[:4], 15, "train") + [button] * 5 + [button | {"split": split}] * 300
+    result = quick(clips + said(NAMES[:4], 50, "test"))
+    assert result.metrics["promise"]["dev_clips"] == 60
+
+
+def test_a_class_of_one_example_is_not_simply_rejected(said, quick):
+    result = quick(said(NAMES[:4], 60, "train") + said(NAMES[4:8], 1, "train"))
+    assert accepted(result, said(NAMES[4:8], 50)) > 0.5
+
+
+def test_unknowns_that_are_hidden_or_copied(said, quick):
+    taught = [x | {"transcript": f"chat {n}"} for n, x in enumerate(said(["UNK"], 9, "train"))]
+    clips = said(NAMES[:2], 9, "train") + said(NAMES[:2], 2, "test") + taught
+    clips += [clip | {"split": "test"} for clip in taught[:3]]
+    assert quick(clips, method="mult").metrics["copies"]["test"]["count"] == 3
+    counts = quick(clips, hold_out="UNK").metrics["clips"]
+    assert (counts["train_ood"], counts["dev_ood"], counts["test_ood"]) == (0, 0, 3)

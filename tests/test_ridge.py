@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from mintood.train.openset.ridge import OF_WORDS, Kernel, KernelRidge, ViewScores, size_effect
+from mintood.train.openset.ridge import WORDS_KERNEL, Kernel, KernelRidge, ViewScores, size_effect
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import Stack
 from mintood.train.openset.views import NGrams, Vectors
@@ -42,7 +42,7 @@ def test_noisy_labels_are_fitted_less_closely(wrong, least, most):
 def test_ngrams_survive_typing_errors():
     texts = ["cancel my order", "cancel it", "where is my parcel", "parcel is late"]
     targets = np.array([0, 0, 1, 1])
-    classifier, _ = KernelRidge.fit(NGrams.fit(texts), targets, np.arange(4), 2, OF_WORDS)
+    classifier, _ = KernelRidge.fit(NGrams.fit(texts), targets, np.arange(4), 2, WORDS_KERNEL)
     found = classifier.score(["CANCLE", "my parcle", "xyzzy", "cancel it"])
     assert found.logits[:2].argmax(1).tolist() == [0, 1]
     assert found.nearest[2:] == pytest.approx([0, 1], abs=0.05)
@@ -51,9 +51,10 @@ def test_ngrams_survive_typing_errors():
 def test_only_a_small_size_lowers_a_class():
     sizes = np.array([4, 4, 60, 900])
     targets = np.repeat(np.arange(4), sizes)
-    effect = size_effect(np.array([0.0, 0, 1, 1])[targets], targets, sizes)
+    effect = size_effect(np.array([0.0, 0, 1, 1])[targets], targets, sizes, -3)
     assert effect == pytest.approx([-1, -1, 0, 0], abs=0.03)
-    assert not size_effect(np.array([1.0, 1, 0, 0])[targets], targets, sizes).any()
+    assert not size_effect(np.array([1.0, 1, 0, 0])[targets], targets, sizes, -3).any()
+    assert size_effect(np.ones(9), np.ones(9, int), np.array([1, 100]), -3)[0] < -2
 
 
 def test_stacking_silences_noise_and_is_calibrated():

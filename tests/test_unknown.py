@@ -116,6 +116,18 @@ def test_a_sentence_encoder_is_added_to_a_store_and_stays(sentences):
     np.testing.assert_allclose(best["0"].sentence_label[1:], red, atol=0.03)
 
 
+def test_another_sources_last_layers_are_never_lost_unsaid(tmp_path, text_model):
+    out = tmp_path / "out.h5"
+    extract(table(tmp_path / "a.csv", [{"text": "red"}]), out, Options(text_model=text_model))
+    (shard,) = Store(out).shard_paths(["sentence_last"])
+    extract(table(tmp_path / "b.csv", [{"text": "blue"}]), out)
+    shard.unlink()
+    with pytest.raises(MintoodError, match="would lack their sentence"):
+        extract(tmp_path / "b.csv", out)
+    extract(tmp_path / "a.csv", out)
+    assert Store(out).steps("sentence_last").all()
+
+
 def test_a_labels_name_is_an_example(tmp_path, text_model):
     rows = [
         {"text": f"{words} {other}", "label": label, "split": "train"}

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mintood.runtime.errors import MintoodError
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import FEATURES, modality_of, stored_arrays
 from mintood.train.data.dialogues import ABSENT, Context
@@ -42,6 +43,8 @@ class FrozenClassifiers:
         names = self.names(modalities)
         words = {name: scores[name] for name in names if modality_of_view(name) == "text"}
         media = {name: scores[name] for name in names if name not in words}
+        if words:
+            media = {name: self.classifiers[name].abstaining(media[name]) for name in media}
         return Views(words, media, scores.get(CONTEXT) if words else None)
 
     def score(
@@ -97,6 +100,10 @@ def read_view(name: str, data: FeatureSet, rows: np.ndarray) -> tuple[Any, np.nd
     if name == NGRAMS:
         transcripts = data.column("transcript")
         return [transcripts[row] or "" for row in rows[present].tolist()], present
+    if name in last_layers() and (present != (data.steps(stored_arrays()[name])[rows] > 0)).any():
+        raise MintoodError(
+            f"Some clips of {data.name} lack {name}. Extract each of its sources again."
+        )
     return data.pooled(name, rows[present]), present
 
 

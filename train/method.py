@@ -80,7 +80,7 @@ class Method(nn.Module):
     @classmethod
     def configure(cls, values: Mapping[str, Any]) -> Settings:
         """The preset that `values` names, changed by its other entries."""
-        preset = cls.settings_type.parse({"preset": values.get("preset", "default")}).preset
+        preset = cls.settings_type.parse(QUICK | {"preset": values.get("preset", "default")}).preset
         default = cls.presets.get("default", {})
         presets = {"default": default, "best": {**default, **BEST}, **cls.presets}
         presets["quick"] = {**default, **QUICK}

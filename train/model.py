@@ -155,7 +155,9 @@ class Model:
     def _blend(
         self, blend: Blend, batch: _Batch, positions: np.ndarray, subset: ModalitySet
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Their `blend` scores and their probabilities."""
+        """Their `blend` scores and their probabilities. With no network, it also fills in their
+        rows of `batch.inferred`.
+        """
         assert self.frozen
         data, rows, inferred = batch.data, batch.rows[positions], batch.inferred
         views = self.frozen.score(data, rows, subset, batch.context)

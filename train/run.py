@@ -190,7 +190,9 @@ class Run:
             hardware,
         )
         if unknown := sum(map(len, dataset.unknown.values())):
-            fate = "teach what to reject" if settings.probes else "are unused without probes=true"
+            fate = (
+                "teach what to reject" if settings.has_frozen else "are unused without probes=true"
+            )
             log.info(
                 "%s more clips in train and dev are labelled unknown, and %s.", f"{unknown:,}", fate
             )
@@ -222,8 +224,8 @@ class Run:
 
 def _context(dataset: Dataset, settings: Settings) -> Context:
     dialogues, reads_words = dataset.keys.dialogues, "text" in dataset.modalities
-    utterances = settings.context if reads_words and settings.probes else 0
-    context = dialogues.context(utterances, dialogues.are_consecutive)
+    utterances = settings.context if reads_words and settings.has_frozen else 0
+    context = dialogues.context(utterances, dialogues.are_consecutive(dataset.train))
     if utterances and any(dialogues.keys) and (context.earlier == ABSENT).all():
         log.warning(
             "No context is read: no dialogue has two clips in a known order. Give a `turn` column."

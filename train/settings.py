@@ -96,8 +96,8 @@ class Settings(DecisionRule):
         if not self.trains_network and (self.scorer, self.threshold) != ("blend", "quantile"):
             wanted = self.threshold if self.scorer == "blend" else self.scorer
             raise UsageError(f"{wanted} needs a network, and the preset quick trains none.")
-        if not (self.trains_network or self.probes):
-            raise UsageError("The preset quick has nothing but its probes: leave probes=false out.")
+        if not (self.trains_network or self.has_frozen):
+            raise UsageError("The preset quick trains no network, and so needs probes=true.")
         if not 0.1 < self.threshold_cap < 1:
             raise UsageError(f"threshold_cap lies between 0.1 and 1, unlike {self.threshold_cap}.")
 
@@ -108,6 +108,11 @@ class Settings(DecisionRule):
     @property
     def trains_network(self) -> bool:
         return self.preset != "quick"
+
+    @property
+    def has_frozen(self) -> bool:
+        """Whether there are frozen classifiers."""
+        return self.probes or self.sentence
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

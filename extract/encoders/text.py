@@ -91,7 +91,7 @@ class TextEncoder:
 
 
 class SentenceEncoder(TextEncoder):
-    """Two steps for a transcript: its tokens' mean over the upper two thirds of the layers, which
+    """Two vectors for a transcript: its tokens' mean over the upper two thirds of the layers, which
     keeps what the speaker is doing, and their mean in the last layer, which keeps the topic.
     """
 

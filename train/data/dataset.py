@@ -26,7 +26,7 @@ from mintood.train.settings import Settings
 log = logging.getLogger(__name__)
 
 MAX_FIT_CLIPS = 20_000
-"""Probes and scores are fitted on about this many at most. More would change little."""
+"""A network's scores are fitted on about this many at most. More would change little."""
 
 LIKELY_UNKNOWN = (
     *("oos", "ood", "out of scope", "out of domain", "off topic", "irrelevant", "unrelated"),
@@ -67,6 +67,8 @@ class Dataset:
         if unlabelled := names.count(None):
             log.info("Left out %s unlabelled clips.", f"{unlabelled:,}")
         ood, held_out = _unknown_classes(classes, data, settings)
+        if settings.learn_unknown:  # a hidden class never teaches
+            ood -= held_out
 
         cache = {} if cache is None else cache
         is_ood = np.array([name in ood for name in names], bool)
@@ -98,8 +100,8 @@ class Dataset:
         train, dev = (np.flatnonzero((splits == s) & (targets != OOD)) for s in ("train", "dev"))
         if not len(dev):
             raise MintoodError(
-                f"{data.name} has too few separate recordings to set any aside for dev. Add "
-                "clips, or give the splits in a `split` column."
+                f"{data.name} has too few separate recordings or dialogues to set any aside "
+                "for dev. Add clips, or give the splits in a `split` column."
             )
         if unseen := [name for i, name in enumerate(modalities) if not present[train, i].any()]:
             raise MintoodError(
@@ -121,7 +123,7 @@ class Dataset:
 
     @cached_property
     def fit_rows(self) -> np.ndarray:
-        """The training clips that probes and scores are fitted on."""
+        """The training clips that a network's scores are fitted on."""
         return self.sample(self.train, MAX_FIT_CLIPS)
 
     def sample(self, rows: np.ndarray, about: int) -> np.ndarray:
@@ -135,29 +137,30 @@ class Dataset:
         """Each clip's words, if the model reads them and they are informative of the labels."""
         return self.keys.sentences if "text" in self.modalities else [None] * len(self.data)
 
-    @cached_property
-    def is_copy(self) -> np.ndarray:
-        """For each clip, whether a training clip has its words, or overlaps it in one recording."""
+    def copies(self, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
+        """For each of `rows`, whether one of `originals` has its words, or overlaps it in one
+        recording.
+        """
         contents, starts, ends = map(self.data.column, ("content", "start", "end"))
-        trained = {self.sentences[row] for row in self.train} - {None}
-        is_copy = np.array([sentence in trained for sentence in self.sentences])
+        sentences = {self.sentences[row] for row in originals.tolist()} - {None}
         spans = defaultdict(list)
-        for row in self.train:
+        for row in originals.tolist():
             if contents[row]:
                 spans[contents[row]].append(span_of(starts[row], ends[row]))
         arrays = {content: np.array(times).T for content, times in spans.items()}
-        for row in (*self.dev, *self.test):
-            if contents[row] in arrays:
-                span = span_of(starts[row], ends[row])
-                is_copy[row] |= np.any(overlaps(arrays[contents[row]], span))
-        return is_copy
+
+        def is_copy(row: int) -> bool:
+            span, others = span_of(starts[row], ends[row]), arrays.get(contents[row])
+            return self.sentences[row] in sentences or (
+                others is not None and any(overlaps(others, span))
+            )
+
+        return np.array([*map(is_copy, rows.tolist())], bool)
 
     @cached_property
     def new_dev(self) -> np.ndarray:
-        """The dev clips that copy no training clip. A class with one phrase has only copies."""
-        whole = self.keys.sentences_to_keep_whole
-        has_one_phrase = [bool(self.sentences[row]) and not whole[row] for row in self.dev.tolist()]
-        return self.dev[~self.is_copy[self.dev] | has_one_phrase]
+        """The dev clips that copy no training clip."""
+        return self.dev[~self.copies(self.dev, self.train)]
 
     def digest(self) -> str:
         """Covers ids, labels, splits and features, and not where they are stored."""

@@ -4,9 +4,10 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,19 +44,21 @@ class Dialogues:
 
     @cached_property
     def keys(self) -> list[str | None]:
-        """Each clip's dialogue. Two that share a name, as in MELD's splits, get a key each."""
-        keys: list[str | None] = [None] * len(self.data)
-        for key, rows in self._members.items():
-            for row in rows:
-                keys[row] = key
-        return keys
+        """Each clip's dialogue. MELD's splits each number theirs from 0, and are told apart."""
+        keys = cells_for("dialogue", self.data.column("columns"))
+        splits, splits_of = self.data.column("split"), defaultdict(set)
+        for key, turn, split in zip(keys, self._turns, splits, strict=True):
+            if key and turn:
+                splits_of[key, turn].add(split)
+        reused = {key for (key, _), found in splits_of.items() if len(found) > 1}
+        return [f"{key} {x}" if key in reused else key for key, x in zip(keys, splits, strict=True)]
 
-    @cached_property
-    def are_consecutive(self) -> bool:
-        """Whether turns count up by one, so that a gap means an utterance that is not there."""
-        pairs = (pair for rows in self._ordered for pair in pairwise(rows))
+    def are_consecutive(self, rows: np.ndarray) -> bool:
+        """Whether the turns of `rows` count up by one, so that a gap means a missing utterance."""
+        wanted = set(rows.tolist())
+        pairs = (pair for own in self._ordered for pair in pairwise(own) if pair[1] in wanted)
         steps = Counter(self._gap(*pair) for pair in pairs)
-        return 2 * steps[1] > steps.total()
+        return 2 * steps[1] > steps.total() - steps[0]
 
     def context(self, utterances: int, consecutive: bool) -> Context:
         """For every clip. Under `consecutive`, nothing is read from before a gap."""
@@ -78,27 +81,22 @@ class Dialogues:
         first, second = self._turns[before] or "", self._turns[row] or ""
         return int(second) - int(first) if _is_count(first) and _is_count(second) else None
 
-    @cached_property
-    def _members(self) -> dict[str, list[int]]:
-        """Each dialogue's rows, in the table's order."""
-        named, members = defaultdict(list), defaultdict(list)
-        for row, name in enumerate(cells_for("dialogue", self.data.column("columns"))):
-            if name:
-                named[name].append(row)
-        splits, starts = self.data.column("split"), self.data.column("start")
-        for name, rows in named.items():
-            turns = {row: (self._turns[row], starts[row]) for row in rows if self._turns[row]}
-            by_split = len({(turns[r], splits[r]) for r in turns}) > len({*turns.values()})
-            # A turn that comes again is in another dialogue, such as another source's.
-            times: Counter[object] = Counter()
-            latest: dict[str | None, int] = defaultdict(lambda: 1)
-            for row in rows:
-                split = splits[row] if by_split else None
-                if row in turns:
-                    times[split, turns[row]] = max(times[split, turns[row]] + 1, latest[split])
-                    latest[split] = times[split, turns[row]]
-                members[f"{name} {split} {latest[split]}"].append(row)
-        return members
+    def _members(self) -> Iterable[list[int]]:
+        """Each dialogue's rows, in the table's order.
+
+        Going back to a turn starts another dialogue of that name, such as another source's.
+        """
+        members: dict[str, list[list[int]]] = defaultdict(lambda: [[]])
+        seen: dict[str, set[str]] = defaultdict(set)
+        for row, (key, turn) in enumerate(zip(self.keys, self._turns, strict=True)):
+            if not key:
+                continue
+            if turn in seen[key] and turn != self._turns[members[key][-1][-1]]:
+                members[key].append([])
+                seen[key].clear()
+            members[key][-1].append(row)
+            seen[key].update([turn] if turn else [])
+        return chain.from_iterable(members.values())
 
     @cached_property
     def _ordered(self) -> list[list[int]]:
@@ -107,7 +105,7 @@ class Dialogues:
         """
         starts, contents = self.data.column("start"), self.data.column("content")
         ordered = []
-        for rows in self._members.values():
+        for rows in self._members():
             if numbered := [row for row in rows if self._turns[row]]:
                 places = {r: (_natural(self._turns[r] or ""), starts[r] or 0) for r in numbered}
                 ordered.append(sorted(numbered, key=places.__getitem__))

@@ -29,10 +29,10 @@ class GroupKeys:
         """By content, by name and by dialogue. Sources may share a name, which only makes a group
         larger.
         """
-        return [self.data.column("content"), self.data.column("file"), self._whole_dialogues]
+        return [self.data.column("content"), self.data.column("file"), self.whole_dialogues]
 
     @cached_property
-    def _whole_dialogues(self) -> Keys:
+    def whole_dialogues(self) -> Keys:
         """None throughout if there are too few to make splits of."""
         keys = self.dialogues.keys
         return keys if len(set(keys) - {None}) >= MIN_DIALOGUES else [None] * len(keys)
@@ -65,7 +65,7 @@ class GroupKeys:
         sentences = zip(self.sentences_to_keep_whole, given, strict=True)
         clips = zip(ids, contents, given, strict=True)
         return [
-            self._whole_dialogues,
+            self.whole_dialogues,
             [sentence if is_given else None for sentence, is_given in sentences],
             [id if is_given else content or id for id, content, is_given in clips],
         ]

@@ -137,6 +137,7 @@ class _SplitMaker:
         self.given, self.labels = of_rows(keys.data.column("split")), of_rows(keys.labels)
         self.groups, self.sentences = of_rows(groups), of_rows(keys.sentences_to_keep_whole)
         self.recordings = [*map(of_rows, keys.recordings)]
+        self.always_whole = ["recording", *["dialogue"] * any(keys.whole_dialogues)]
         self.names = [*map(of_rows, keys.hash_keys)]
         self.lacking = [name for name in ("dev", "test") if name not in self.given]
 
@@ -159,7 +160,7 @@ class _SplitMaker:
         return chosen.splits
 
     def _attempts(self, groups: Keys | None, kinds: list[str]) -> Iterator[_Attempt]:
-        whole = [*kinds, "recording", *["sentence"] * any(self.sentences)]
+        whole = [*kinds, *self.always_whole, *["sentence"] * any(self.sentences)]
         yield _Attempt(self._draw(groups, self.sentences), whole)
         if any(self.sentences):
             # A few phrases that everyone says can join all speakers or recordings into one.
@@ -172,7 +173,7 @@ class _SplitMaker:
             if self._is_usable(attempt):
                 return attempt
             tried.append(attempt)
-        tried.append(_Attempt(self._draw(groups, None), [*kinds, "recording"]))
+        tried.append(_Attempt(self._draw(groups, None), [*kinds, *self.always_whole]))
         return max(tried, key=lambda attempt: self._filled(attempt.splits))
 
     def _draw(self, groups: Keys | None, sentences: Keys | None) -> list[str]:

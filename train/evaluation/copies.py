@@ -19,13 +19,18 @@ NOTICES = {
 
 def find_copies(dataset: Dataset, right: np.ndarray) -> dict[str, Any]:
     """The entry `copies` of `metrics.json`. `right` says which test clips got their intent."""
-    is_copy, known = dataset.is_copy, dataset.targets != OOD
+    dev, test, known = dataset.dev, dataset.test, dataset.targets[dataset.test] != OOD
+    # The frozen classifiers learn from dev too, and from the labelled unknowns.
+    is_copy = np.where(
+        known,
+        dataset.copies(test, np.append(dataset.train, dev)),
+        dataset.copies(test, np.concatenate([*dataset.unknown.values()])),
+    )
     found: dict[str, Any] = {}
-    for name, rows in (("test", dataset.test), ("dev", dataset.dev)):
-        copies = rows[is_copy[rows] & known[rows]]
+    for name, copies in (("test", test[is_copy]), ("dev", dev[dataset.copies(dev, dataset.train)])):
         examples = [_example(dataset, row) for row in copies[:MAX_LISTED]]
         found[name] = {"count": len(copies), "examples": examples}
-    new = known[dataset.test] & ~is_copy[dataset.test]
+    new = known & ~is_copy
     found["accuracy_without"] = 100 * float(right[new].mean()) if new.any() else None
     conflicts = _conflicts(dataset)
     return found | {"conflicts": {"count": len(conflicts), "examples": conflicts[:MAX_LISTED]}}

@@ -48,7 +48,8 @@ def evaluate(model: Model, dataset: Dataset, config: dict[str, Any]) -> Evaluati
         results, metrics = _test(model, dataset, present)
     if settings.threshold == "quantile":
         promise = model.calibrations[dataset.modalities].coverage(settings)
-        accepted = (results.decisions.classes != OOD)[truth != OOD] if results else truth
+        readable = (truth != OOD) & present.any(1)
+        accepted = (results.decisions.classes != OOD)[readable] if results else truth
         metrics["promise"] = promise._asdict()
         metrics["promise"]["broken"] = is_broken(promise, int(accepted.sum()), len(accepted))
     improved = [epoch["epoch"] for epoch in epochs if epoch["improved"] and not epoch["member"]]

@@ -28,12 +28,20 @@ class HeldOut(NamedTuple):
     """OOD for a labelled unknown."""
     is_dev: np.ndarray
     """Whether it is a known dev clip that copies no training clip."""
+    has_twin: np.ndarray
+    """Whether a copy of it stayed in the fit, since its class has only one phrase."""
     network: NetworkScores | None = None
 
     def take(self, rows: np.ndarray) -> "HeldOut":
         network: Any = self.network and [None if a is None else a[rows] for a in self.network]
         network = network and NetworkScores(*network)
-        return HeldOut(self.views.take(rows), self.targets[rows], self.is_dev[rows], network)
+        return HeldOut(
+            self.views.take(rows),
+            self.targets[rows],
+            self.is_dev[rows],
+            self.has_twin[rows],
+            network,
+        )
 
 
 @dataclass(frozen=True)
@@ -65,11 +73,14 @@ class Blend:
         context_stack = None
         if (has_context := _has_context(known.views)).sum() >= ENOUGH_CLIPS:
             context_stack = _fit_stack(known.take(has_context), by_dev, with_context=True)
-        return cls(stack, familiarity, context_stack), scores[dev] if by_dev else scores
+        counted = dev if by_dev else np.ones(len(dev), bool)
+        if (counted & ~known.has_twin).sum() >= ENOUGH_CLIPS // 2:
+            counted = counted & ~known.has_twin
+        return cls(stack, familiarity, context_stack), scores[counted]
 
     @property
     def reads_network_score(self) -> bool:
-        return bool(self.familiarity.network[0])
+        return bool(self.familiarity.network_share)
 
     def logits(self, views: Views, network: np.ndarray | None) -> np.ndarray:
         """(clips, classes), whose softmax is calibrated. `network` has its logits."""

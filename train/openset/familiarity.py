@@ -7,7 +7,7 @@ how clearly they point to one class, never by their distance from the training c
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -16,17 +16,20 @@ from mintood.train.openset.ridge import size_effect
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import Views, fit_views, weighted_logits
 
-TOP_LOGIT, NEAREST, DENSITY, MEAN_COSINE, CLARITY, UNKNOWN = range(6)
+TOP_LOGIT, NEAREST, DENSITY, MEAN_COSINE, CLARITY, LEARNT = range(6)
 """The signals: four of the words, one of the media, and then one for each view, which is low where
 it sees a labelled unknown.
 """
-OF_WORDS = np.array([0.72, 0.13, 0.15, 0])
+WORDS_WEIGHTS = np.array([0.72, 0.13, 0.15, 0])
 MAX_DENSITY = 5
 """In deviations. Where all training sentences follow one pattern, any other is far past it."""
 PRIOR_SLOPE, PRIOR_STRENGTH = 1.5, 3.0
 """Labelled unknowns move the weights from their usual ones, as log-odds for each deviation."""
 MAX_LIFT = 0.75
 """How far above its usual score a clip can get for being unlike the labelled unknowns."""
+DOMAIN_EDGE, DOMAIN_SLOPE = -2.17, 3.0
+"""Below this mean cosine, in deviations, a clip's score is under 0, and falls at this slope."""
+USUAL_SIZE_SLOPE = -3.0
 NOTHING_READ = -10.0
 
 
@@ -42,8 +45,10 @@ class Familiarity:
     """One for each signal, such that their sum has a deviation of 1."""
     offsets: np.ndarray
     """For each class: how much lower its clips score, for its size alone."""
-    network: np.ndarray
-    """The network's share beside the top logit, and the mean and deviation of its score."""
+    network_share: Any = 0.0
+    network_centre: Any = 0.0
+    network_scale: Any = 1.0
+    """How much of the top logit's place the network's score takes, and its mean and deviation."""
 
     @classmethod
     def fit(cls, views: Views, targets: np.ndarray, sizes: np.ndarray) -> Self:
@@ -58,44 +63,48 @@ class Familiarity:
         scale[DENSITY] = max(known.std(0).filled(1)[DENSITY], 2e-4)
         signals = _standardised(signals, centre, scale)
         weights = np.zeros(signals.shape[1])
-        weights[:UNKNOWN] = _usual_weights(share)
+        weights[:LEARNT] = _usual_weights(share)
         if not is_known.all():
             limits = [1 - share] * len(views.words) + [share] * len(views.media)
             weights = _learn_weights(signals, is_known, weights, np.array(limits))
         weights /= max((signals[is_known] @ weights).std(), 0.1 * weights.sum())
-        offsets = size_effect(signals[is_known] @ weights, targets[is_known], sizes)
-        return cls(
-            view_weights, np.array(share), centre, scale, weights, offsets, np.array([0, 0, 1])
+        offsets = size_effect(
+            signals[is_known] @ weights, targets[is_known], sizes, USUAL_SIZE_SLOPE
         )
+        return cls(view_weights, np.array(share), centre, scale, weights, offsets)
 
     def with_network(self, share: float, dev_scores: np.ndarray) -> Self:
         scale = max(dev_scores.std(), 0.01 * abs(dev_scores).mean(), 1e-3)
-        return replace(self, network=np.array([share, dev_scores.mean(), scale]))
+        return replace(
+            self, network_share=share, network_centre=dev_scores.mean(), network_scale=scale
+        )
 
     def score(self, views: Views, network: np.ndarray | None) -> np.ndarray:
         """`network` is its score for each clip's words."""
         raw, classes = _signals(views, self.view_weights, float(self.media_share))
         signals = _standardised(raw, self.centre, self.scale)
-        share, mean, deviation = self.network
-        if share and network is not None:
-            signals[:, TOP_LOGIT] += share * ((network - mean) / deviation - signals[:, TOP_LOGIT])
+        if network is not None:
+            standardised = (network - self.network_centre) / self.network_scale
+            signals[:, TOP_LOGIT] += self.network_share * (standardised - signals[:, TOP_LOGIT])
         scores = signals @ self.weights
-        if self.weights[UNKNOWN:].any():
+        if self.weights[LEARNT:].any():
             scores = np.minimum(scores, _ceiling(signals, float(self.media_share)))
         return np.where(np.isnan(raw).all(1), NOTHING_READ, scores - self.offsets[classes])
 
 
 def _usual_weights(media_share: float) -> np.ndarray:
-    return np.append((1 - media_share) * OF_WORDS, media_share)
+    return np.append((1 - media_share) * WORDS_WEIGHTS, media_share)
 
 
 def _ceiling(signals: np.ndarray, media_share: float) -> np.ndarray:
     """Learning some unknowns must not blind a model to other kinds: intents that it was not
     taught, and words from another domain, which have no near neighbour either.
     """
-    usual = signals[:, :UNKNOWN] @ _usual_weights(media_share)
+    usual = signals[:, :LEARNT] @ _usual_weights(media_share)
     in_domain = signals[:, MEAN_COSINE] + (signals[:, NEAREST] + 1).clip(0)
-    return np.minimum(usual + MAX_LIFT, 6.5 + 3 * (1 - media_share) * in_domain)
+    return np.minimum(
+        usual + MAX_LIFT, DOMAIN_SLOPE * ((1 - media_share) * in_domain - DOMAIN_EDGE)
+    )
 
 
 def _standardised(signals: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -122,7 +131,7 @@ def _signals(views: Views, weights: np.ndarray, share: float) -> tuple[np.ndarra
     words, media = [*views.words.values()], [*views.media.values()]
     unknown = np.stack([view.unknown for view in words + media], 1)
     log_odds = -np.arcsinh(unknown / 0.05)  # near enough, and defined below 0
-    signals = np.column_stack([np.full((len(unknown), UNKNOWN), np.nan), log_odds])
+    signals = np.column_stack([np.full((len(unknown), LEARNT), np.nan), log_odds])
     has_view, votes = np.isfinite(unknown), []
     if words:
         logits = weighted_logits(words, weights[: len(words)])
@@ -158,6 +167,6 @@ def _learn_weights(
         return value, pull - (importance * expit(-margins)) @ inputs
 
     # The usual signals keep some weight: they find the unknowns of other kinds.
-    bounds = [(weight / 4, 3 * weight) for weight in prior[:UNKNOWN]]
+    bounds = [(weight / 4, 3 * weight) for weight in prior[:LEARNT]]
     bounds += [*((0, 3 * share) for share in shares), (None, None)]
     return minimize(loss, prior, jac=True, bounds=bounds).x[:-1]

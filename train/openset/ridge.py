@@ -6,6 +6,7 @@ clip both teaches and serves as a held-out one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class Kernel(NamedTuple):
     """The one with the least held-out error is taken: noisy labels want more."""
 
 
-OF_WORDS, OF_MEDIA = Kernel(1.0, (0.15, 0.5, 1.5)), Kernel(0.5, (0.03, 0.1, 0.3))
+WORDS_KERNEL, MEDIA_KERNEL = Kernel(1.0, (0.15, 0.5, 1.5)), Kernel(0.5, (0.03, 0.1, 0.3))
 
 
 class ViewScores(NamedTuple):
@@ -95,7 +96,7 @@ class KernelRidge:
         # They are still scored lower, and get half of that back.
         own = held_out[is_known, targets[is_known]]
         if own.mean() > 0:
-            relative = 1 + size_effect(own, targets[is_known], sizes[:classes]) / own.mean()
+            relative = 1 + size_effect(own / own.mean(), targets[is_known], sizes[:classes], -1)
             for array in (coefficients, held_out):
                 array[:, :classes] /= np.sqrt(relative.clip(0.25))
         return cls(view, np.array(kind.sharpness), coefficients, is_known), _scores(
@@ -112,16 +113,30 @@ class KernelRidge:
             outputs[block] = _to_kernel(cosines, float(self.sharpness)) @ self.coefficients
         return _scores(outputs, closeness)
 
+    def abstaining(self, scores: ViewScores) -> ViewScores:
+        """With no vote against a class that it never saw, such as one that was only written."""
+        if not self._unseen.any():
+            return scores
+        top = scores.logits.max(1, keepdims=True)
+        return scores._replace(logits=np.where(self._unseen, top, scores.logits))
 
-def size_effect(scores: np.ndarray, targets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _unseen(self) -> np.ndarray:
+        return np.count_nonzero(self.coefficients[:, :-2], axis=0) == 0
+
+
+def size_effect(
+    scores: np.ndarray, targets: np.ndarray, sizes: np.ndarray, usual: float
+) -> np.ndarray:
     """For each class, how far its size puts its clips' `scores` from the mean of all.
 
     It is a regression on 1 / sqrt(size): a small class has too few clips to tell by itself.
+    Where the clips' classes are all of one size, its slope is the `usual` one.
     """
     smallness = sizes.clip(1, LARGE_CLASS) ** -0.5
     smallness -= smallness[targets].mean()
     of_clips = smallness[targets]
-    return min(of_clips @ scores / (of_clips @ of_clips + 0.01), 0) * smallness
+    return min((of_clips @ scores + 0.01 * usual) / (of_clips @ of_clips + 0.01), 0) * smallness
 
 
 def _closeness(cosines: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -102,6 +102,8 @@ def calibrate_blends(
     rows, given = fitted.rows, dataset.data.column("split")
     dev_is_given = any(given[row] == "dev" for row in dataset.dev.tolist())
     is_dev = np.isin(rows, dataset.new_dev) & (not on_dev or np.isin(rows, on_dev.rows))
+    whole = dataset.keys.sentences_to_keep_whole
+    has_twin = np.array([bool(dataset.sentences[row]) and not whole[row] for row in rows.tolist()])
     calibrations = dict(of_networks)
     for subset in modality_sets(dataset.modalities):
         views = fitted.frozen.select(fitted.scores, subset)
@@ -115,7 +117,7 @@ def calibrate_blends(
             if views.words:
                 familiarity = word_familiarity(of_networks, on_dev.outputs[WORDS])[at]
             network = NetworkScores(on_dev.outputs[subset].logits[at], familiarity)
-        clips = HeldOut(views, dataset.targets[rows], is_dev, network)
+        clips = HeldOut(views, dataset.targets[rows], is_dev, has_twin, network)
         blend, scores = Blend.fit(clips, fitted.sizes, dev_is_given)
         calibrations[subset] = of_networks.get(subset, Calibration({}, blend)).with_blend(
             blend, scores
@@ -131,7 +133,7 @@ def word_familiarity(
 
 
 def _dev_rows(dataset: Dataset, settings: Settings) -> np.ndarray:
-    """Without copies of training clips, unless there is nothing else."""
+    """Without copies of training clips, unless there is little else."""
     rows = dataset.dev if settings.is_published or len(dataset.new_dev) < 2 else dataset.new_dev
     rows = dataset.sample(rows, MAX_FIT_CLIPS)
     if len(rows) > (limit := MAX_DEV_LOGITS // len(dataset.labels)):

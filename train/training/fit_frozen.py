@@ -1,5 +1,6 @@
 """Fitting the frozen classifiers on the train and dev clips, and on the labels' own names."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,10 +26,18 @@ from mintood.train.frozen import (
     variation,
 )
 from mintood.train.openset.blend import ENOUGH_CLIPS
-from mintood.train.openset.ridge import LARGE_CLASS, OF_MEDIA, OF_WORDS, KernelRidge, ViewScores
+from mintood.train.openset.ridge import (
+    LARGE_CLASS,
+    MEDIA_KERNEL,
+    WORDS_KERNEL,
+    KernelRidge,
+    ViewScores,
+)
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.views import NGrams, Vectors
 from mintood.train.settings import Settings
+
+log = logging.getLogger(__name__)
 
 MAX_CLIPS, MAX_DEV_CLIPS = 10_000, 2500
 """A kernel takes the square of this in memory, and the cube in time."""
@@ -36,6 +45,10 @@ CLIPS_FOR_SMALL_CLASSES = 1000
 MAX_HELD_OUT_LOGITS = 5_000_000
 """With many classes, the held-out scores of fewer clips are kept."""
 VARIATION_CLIPS = 1000
+OF_MEDIAN, OF_LOWEST = 0.72, 0.85
+"""The least variation that counts as speech, as shares of the training clips' median and first
+percentile. Noisy speech keeps over 0.85 of the median, and noise alone has under 0.65.
+"""
 
 
 class FittedFrozen(NamedTuple):
@@ -55,6 +68,8 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
     dev = _sample(dataset, np.append(dataset.dev, dataset.unknown["dev"]), MAX_DEV_CLIPS)
     train = np.append(dataset.train, dataset.unknown["train"])
     rows = np.append(_sample(dataset, train, MAX_CLIPS - len(dev)), dev)
+    if len(rows) < len(train) + len(dev):
+        log.info("The frozen classifiers learn from a sample of %s clips.", f"{len(rows):,}")
     targets = dataset.targets[rows]
     groups = _groups(dataset, rows, settings.group_by)
     kept = _with_classmates(targets, groups)
@@ -76,7 +91,7 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
             )
         all_targets = np.append(targets[present], named)
         all_groups = np.append(groups[present], -1 - named)
-        kind = OF_WORDS if reads_words else OF_MEDIA
+        kind = WORDS_KERNEL if reads_words else MEDIA_KERNEL
         classifiers[name], found = KernelRidge.fit(view, all_targets, all_groups, classes, kind)
         places = present.cumsum() - 1
         scores[name] = found.take(places[kept[present[kept]]]).spread(present[kept])
@@ -92,7 +107,7 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
         inputs, present = read_context(classifiers, data, rows, context)
         if (present[kept] & (targets[kept] != OOD)).sum() >= ENOUGH_CLIPS:
             fit(CONTEXT, inputs, present)
-    consecutive = dataset.keys.dialogues.are_consecutive
+    consecutive = dataset.keys.dialogues.are_consecutive(dataset.train)
     frozen = FrozenClassifiers(classifiers, consecutive, _min_variation(dataset))
     return FittedFrozen(frozen, rows[kept], scores, np.bincount(targets[targets != OOD]))
 
@@ -117,8 +132,8 @@ def _label_examples(view: str, dataset: Dataset) -> tuple[np.ndarray, Sequence[A
         if (extras := data.recipe.extras(name)) and view in (name, extras.last):
             rows = dataset.train[data.steps(extras.label)[dataset.train] > 0]
             for number, first in zip(*np.unique(dataset.targets[rows], True), strict=True):
-                steps: Any = data.read(extras.label, rows[first])
-                examples[number] = steps[int(view == extras.last)]
+                upper, last = np.asarray(data.read(extras.label, rows[first]))
+                examples[number] = last if view == extras.last else upper
     return np.array([*examples], int), [*examples.values()]
 
 
@@ -182,4 +197,4 @@ def _min_variation(dataset: Dataset) -> float:
     found = variation(dataset.data, dataset.train[:: len(dataset.train) // VARIATION_CLIPS + 1])
     if not (found := found[~np.isnan(found)]).size:
         return 0
-    return float(min(0.72 * np.median(found), 0.85 * np.percentile(found, 1)))
+    return float(min(OF_MEDIAN * np.median(found), OF_LOWEST * np.percentile(found, 1)))
