@@ -45,7 +45,7 @@ def whole_job(bench: Bench, source: Path, encoders: Encoders) -> float:
 
 
 def networks_alone(clips: Sequence[Path], encoders: Encoders, repeats: int = 1) -> float:
-    """Clips a second through the three encoders, already decoded and in memory."""
+    """Clips a second through the encoders, already decoded and in memory."""
     pieces: dict[str, list[np.ndarray]] = {"video": [], "audio": []}
     for clip in clips:
         request = DecodeRequest(str(clip), frame_format=encoders["video"].frame_format, sound=True)
@@ -53,7 +53,8 @@ def networks_alone(clips: Sequence[Path], encoders: Encoders, repeats: int = 1) 
         pieces["video"] += [x for each in chunks if isinstance(each, Frames) for x in each.pixels]
         if sounds := [each.samples for each in chunks if not isinstance(each, Frames)]:
             pieces["audio"] += encoders["audio"].windows(np.concatenate(sounds))
-    pieces["text"] = encoders["text"].tokenize(["w1 " * 9] * len(clips))
+    for name in encoders.recipe.by_input["transcript"]:
+        pieces[name] = encoders[name].tokenize(["w1 " * 9] * len(clips))
 
     def run() -> None:
         batchers = [Batcher(encoders[name], lambda *_: None) for name in pieces]

@@ -29,7 +29,6 @@ def upgrade_config(config: dict[str, Any], folder: Path) -> None:
         config["files"] = {name: None for name in names if (folder / name).exists()}
     if config["version"] < 4:
         config.setdefault("uninformative", config.pop("silent", []))
-        config["settings"] |= {"context": 0, "learn_unknown": False}
 
 
 def upgrade_calibration(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:

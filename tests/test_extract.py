@@ -102,11 +102,13 @@ def test_with_nothing_to_do_no_model_is_loaded(redo, source, out):
 
 
 def test_relabelling_and_editing(redo, source, out):
-    table(source / "metadata.csv", [ROWS[0] | {"label": "c"}, *ROWS[1:]])
+    table(source / "metadata.csv", [ROWS[0] | {"label": ROWS[1]["label"]}, *ROWS[1:]])
     assert redo() == {}
+    table(source / "metadata.csv", [ROWS[0] | {"label": "c"}, *ROWS[1:]])
+    assert redo() == {"text": 1}  # the new label's name
     assert Store(out)["clips/0.mp4"].label == "c"
     table(source / "metadata.csv", [ROWS[0] | {"text": "white"}, *ROWS[1:]])
-    assert redo() == {"text": 1}
+    assert redo() == {"text": 2}  # by the text and the sentence encoder
     assert Store(out)["clips/0.mp4"].tokens.tolist() == [2, 8, 3]
 
 

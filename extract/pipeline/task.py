@@ -86,7 +86,7 @@ class ExtractionTask:
             for name, pending in checked_text().items():
                 reasons |= passes[name].run(pending)
             for text_pass in passes.values() if self.encodes_labels else ():
-                text_pass.encode_labels([record for _, record in records])
+                text_pass.encode_labels([clip for _, clip in records if clip.media not in reasons])
 
         kept = []
         for row, record in records:
