@@ -17,7 +17,8 @@ ENOUGH_DEV_FOR_NETWORK = 200
 """The network has held-out scores on dev alone. With fewer clips it votes on intents, and stays
 out of `blend`, whose threshold can then rest on every clip.
 """
-MAX_NETWORK_SHARE = 0.5
+NETWORK_SHARE, MAX_NETWORK_SHARE = 1.25, 0.6
+"""Its part in the score is so many times its part in the intent, up to a limit."""
 
 
 class HeldOut(NamedTuple):
@@ -66,7 +67,7 @@ class Blend:
         stack = _fit_stack(known, by_dev, with_context=False)
         of_words = known.network and known.network.familiarity
         if of_words is not None and dev.sum() >= ENOUGH_DEV_FOR_NETWORK:
-            share = min(stack.shares[-1], MAX_NETWORK_SHARE)
+            share = min(NETWORK_SHARE * stack.shares[-1], MAX_NETWORK_SHARE)
             familiarity = familiarity.with_network(share, np.asarray(of_words)[dev])
             scores, by_dev = familiarity.score(known.views, np.asarray(of_words)), True
 

@@ -43,7 +43,7 @@ class NetworkScores(NamedTuple):
 
     logits: np.ndarray
     familiarity: np.ndarray | None
-    """Its Mahalanobis score when it is shown the words alone."""
+    """Its `vim` score when it is shown the words alone."""
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def word_familiarity(
     calibrations: Mapping[ModalitySet, Calibration], outputs: Outputs
 ) -> np.ndarray:
     """The network's part in `blend`, given its `outputs` for the words alone."""
-    return calibrations[WORDS].score(outputs, {}, "mahalanobis")["mahalanobis"]
+    return calibrations[WORDS].score(outputs, {}, "vim")["vim"]
 
 
 def _dev_rows(dataset: Dataset, settings: Settings) -> np.ndarray:
