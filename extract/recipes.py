@@ -1,7 +1,7 @@
 """The recipe that follows from the options, and from the store as it is."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,8 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
             _with_preset(existing, options.preset) if existing else Recipe.preset(options.preset)
         )
 
+    if not given:
+        recipe = recipe.without(*_needless(recipe, options, existing))
     before = given or existing or recipe
     for name, changes in _with_followers(options, recipe, given or existing).items():
         if changes.get("model") == "never" and name not in MODALITIES:
@@ -62,6 +64,19 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
     return replace(recipe, modalities=ordered_modalities(modalities), segment=segment)
 
 
+def _needless(recipe: Recipe, options: Options, existing: Recipe | None) -> Iterator[str]:
+    """A second sentence encoder that a preset brings, where the user chose the first or it is the
+    same.
+    """
+    for name in recipe.features.keys() - (existing.features if existing else ()):
+        if first := FEATURES[name].beside:
+            is_same = (
+                first in recipe.features and recipe.model(first).name == recipe.model(name).name
+            )
+            if is_same or "model" in options.changes[first]:
+                yield name
+
+
 def _with_followers(options: Options, recipe: Recipe, old: Recipe | None) -> dict[str, Any]:
     """The changes that `options` ask for. A text encoder of the user's, such as a multilingual or a
     local one, is the sentence encoder too: in a new store, or where the two were the same.
@@ -69,7 +84,7 @@ def _with_followers(options: Options, recipe: Recipe, old: Recipe | None) -> dic
     changes = dict(options.changes)
     for name in recipe.features:
         leader = FEATURES[name].follows
-        if not leader or "model" in changes[name] or options.preset == "best":
+        if not leader or "model" in changes[name]:
             continue
         model = changes[leader].get("model")
         if model not in (None, recipe.model(leader).name) and (not old or old.is_following(name)):
@@ -81,12 +96,10 @@ def _with_preset(recipe: Recipe, preset: str) -> Recipe:
     old = recipe
     for name, config in Recipe.preset(preset).features.items():
         feature, had = FEATURES[name], recipe.features.get(name)
-        if preset == "best" and preset not in feature.presets:
+        is_new_sentence = feature.follows and not had
+        if preset == "best" and (had or not (preset in feature.presets or is_new_sentence)):
             continue  # it only adds: a store's other features may have taken days
-        if feature.follows and (
-            (had and had["model"].name == config["model"].name)
-            or not (preset == "best" or old.is_following(name))
-        ):
+        if feature.follows and preset != "best" and not old.is_following(name):
             continue  # to gain or change it, each of the store's sources must be extracted again
         if had and FORMER_DEFAULTS.get(had["model"].name) == config["model"].name:
             config = {**config, "model": had["model"]}

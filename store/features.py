@@ -66,6 +66,8 @@ class Feature:
     extras: Extras | None = None
     follows: str | None = None
     """A feature whose model, if the user names one, serves for this one too."""
+    beside: str | None = None
+    """A feature that it adds to. A preset leaves it out if the user names that one's model."""
     setting: str = "probes"
     """The training setting that turns its frozen classifier on."""
 
@@ -142,13 +144,21 @@ FEATURES = {
         role="probe",
         presets={
             "default": {"model": "sentence-transformers/all-mpnet-base-v2", "extras": True},
-            "best": {"model": "sentence-transformers/all-roberta-large-v1"},
             "paper": None,
             "small": {"model": "sentence-transformers/all-MiniLM-L6-v2"},
         },
         extras=Extras(last="sentence_last", label="sentence_label"),
         follows="text",
         setting="sentence",
+    ),
+    "large_sentence": Feature(
+        input="transcript",
+        encoder="mintood.extract.encoders.text.SentenceEncoder",
+        role="probe",
+        presets={"best": {"model": "sentence-transformers/all-roberta-large-v1", "extras": True}},
+        extras=Extras(last="large_sentence_last", label="large_sentence_label"),
+        beside="sentence",
+        setting="large_sentence",
     ),
     "speech": Feature(
         input="sound",
@@ -171,7 +181,9 @@ FEATURES = {
 def flags_of(name: str) -> dict[str, Flag]:
     """A feature's flags by option, its model's among them."""
     metavar = "MODEL" if name in MODALITIES else "MODEL|never"
-    model = Flag(f"{name}_model", metavar, f"The {name} encoder: a hub name or a folder.")
+    model = Flag(
+        f"{name}_model", metavar, f"The {name.replace('_', ' ')} encoder: a hub name or a folder."
+    )
     return {"model": model, **FEATURES[name].flags}
 
 

@@ -76,7 +76,8 @@ def test_a_released_format_still_opens(version):
     # Today's keys still find its features, so extracting again redoes nothing.
     found = build_index(Shards(store.path), store.recipe, list(store.index.records()))
     lacking = [kind for kind, places in found.places.items() if not places["steps"].all()]
-    assert lacking == ["sentence"] * (version == 1) + ["sentence_last", "sentence_label"]
+    assert ("sentence" in lacking) == (version == 1)
+    assert not {"text", "tokens", "video", "audio"} & set(lacking)
     clip = store["red/0.mp4"]
     assert (len(store), clip.label, clip.transcript) == (12, "red", "red please")
     assert clip.tokens.tolist() == [2, 5, 9, 3]

@@ -98,13 +98,14 @@ def sentences(tmp_path_factory, text_model):
     for name in ("plain", "best"):
         extract(table(folder / "rows.csv", rows), folder / f"{name}.h5", Options(**options))
     extract(folder / "rows.csv", folder / "best.h5", Options(sentence_model=encoder))
+    extract(folder / "rows.csv", folder / "best.h5", Options(large_sentence_model=text_model))
     return folder
 
 
 def test_a_sentence_encoder_is_added_to_a_store_and_stays(sentences):
     extract(sentences / "rows.csv", sentences / "best.h5")
     plain, best = (Store(sentences / f"{name}.h5") for name in ("plain", "best"))
-    assert len(best.index.shards) == len(plain.index.shards) + 3
+    assert len(best.index.shards) == len(plain.index.shards) + 6
     assert plain["0"].sentence is None
     whole = transformers.AutoModel.from_pretrained(sentences / "encoder")
     for clip in best:
@@ -150,11 +151,10 @@ def test_a_labels_name_is_an_example(tmp_path, text_model):
         ({"preset": "paper"}, None, None),
         ({"text_model": "my/own"}, None, "own"),
         ({"text_model": "my/own", "sentence_model": "never"}, None, None),
-        ({"text_model": "my/own", "preset": "best"}, None, "all-roberta-large-v1"),
+        ({"text_model": "my/own", "preset": "best"}, None, "own"),
         ({"text_model": "my/moved"}, "small", "moved"),
         ({"text_model": "my/moved"}, "default", "all-mpnet-base-v2"),
         ({"preset": "default"}, "small", "all-mpnet-base-v2"),
-        ({"preset": "default"}, "best", "all-roberta-large-v1"),
         ({"preset": "default"}, "paper", None),
     ],
 )
@@ -168,7 +168,8 @@ def test_best_is_an_ensemble_that_reads_the_sentence_encoder(sentences, tmp_path
     settings = {"preset": "best", "epochs": 2, "rate": 1e-3, "precision": "fp32"}
     result = train(sentences / "best.h5", tmp_path / "best", **settings)
     assert [each["member"] for each in result.metrics["epochs"]] == [0, 0, 1, 1, 2, 2]
-    assert list(result.metrics["blend"]) == ["network", "sentence_last", "sentence", "ngrams"]
+    views = "sentence_last large_sentence_last large_sentence sentence ngrams"
+    assert list(result.metrics["blend"]) == ["network", *views.split()]
     predictor = Predictor.load(result.folder, precision="fp32")
     first, second, _ = (each.classifier.weight for each in predictor.model.networks)
     assert not first.allclose(second, atol=0.01)
@@ -303,9 +304,16 @@ def test_a_modality_that_dev_lacks_is_no_reason_to_reject(tmp_path, text_model):
 
 
 def test_best_adds_to_a_stores_recipe_and_changes_nothing_in_it():
-    assert choose_recipe(Options(preset="best"), None) == Recipe.preset("best")
-    recipe = choose_recipe(Options(preset="best"), Recipe.preset("small"))
-    assert recipe == Recipe.preset("small").changed("sentence", **Recipe.preset("best")["sentence"])
+    best, small, large = Recipe.preset("best"), Recipe.preset("small"), "large_sentence"
+    assert choose_recipe(Options(preset="best"), None) == best
+    assert choose_recipe(Options(preset="best"), small) == small.changed(large, **best[large])
+    assert (
+        choose_recipe(Options(preset="best"), Recipe.preset("default").without("sentence")) == best
+    )
+    assert choose_recipe(Options(preset="default"), best) == best
+    assert large not in choose_recipe(Options(preset="best", sentence_model="own"), None).features
+    has_it_first = small.changed("sentence", model=best.model(large))
+    assert choose_recipe(Options(preset="best"), has_it_first) == has_it_first
 
 
 def test_the_model_is_the_mean_of_the_later_epochs(colours, tmp_path, monkeypatch):

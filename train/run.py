@@ -243,7 +243,7 @@ def _applicable_settings(settings: Settings, method: type[Method], data: Feature
         raise UsageError("This method needs --real-ood STORE.")
     modalities = tuple(modality for modality in given if modality in method.reads) or method.reads
     changes: dict[str, Any] = {"real_ood": settings.real_ood if method.uses_real_ood else None}
-    wanted = Recipe.preset("best" if settings.preset == "best" else "default")
+    wanted = Recipe.preset("best")
     for key, feature in FEATURES.items():
         if feature.setting == "probes" or not getattr(settings, feature.setting):
             continue

@@ -71,6 +71,7 @@ class Settings(DecisionRule):
     # Deciding on "unknown"
     probes: bool = False
     sentence: bool = False
+    large_sentence: bool = False
     scores_by_case: bool = True
     unit_features: bool = True
     shrinkage: float | None = None
@@ -112,7 +113,7 @@ class Settings(DecisionRule):
     @property
     def has_frozen(self) -> bool:
         """Whether there are frozen classifiers."""
-        return self.probes or self.sentence
+        return self.probes or self.sentence or self.large_sentence
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -167,7 +168,7 @@ def _converted(value: Any, kind: Any) -> Any:
 
 
 QUICK = {"probes": True, "sentence": True}
-BEST = QUICK | {"members": 3}
+BEST = QUICK | {"members": 3, "large_sentence": True}
 _PUBLISHED = {
     "learn_unknown": False,
     "context": 0,
