@@ -30,7 +30,9 @@ class NetworkBlend:
     @classmethod
     def fit(cls, logits: np.ndarray, targets: np.ndarray) -> Self:
         scale = max(float(logits.astype(float).std(1).mean()), 1e-3)
-        weights, _ = fit_weights([logits / scale], targets, np.ones(1), lambda weight: weight - 1)
+        weights, _ = fit_weights(
+            [logits.astype(float) / scale], targets, np.ones(1), lambda weight: weight - 1
+        )
         return cls(weights / scale, np.ones(1))
 
     def probabilities(self, logits: np.ndarray, probes: Mapping[str, ProbeScores]) -> np.ndarray:
