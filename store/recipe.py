@@ -70,10 +70,14 @@ class Recipe:
         unused = () if self.extras(name) else FEATURES[name].extras or ()
         return tuple(array for array in array_names(name) if array not in unused)
 
-    def transcript_arrays(self, name: str) -> tuple[str, ...]:
-        """`arrays`, less the one that is made from the label."""
-        extras = self.extras(name)
-        return tuple(array for array in self.arrays(name) if not extras or array != extras.label)
+    @cached_property
+    def transcript_arrays(self) -> dict[str, tuple[str, ...]]:
+        """Each feature's `arrays`, less the one that is made from the label."""
+        labels = {extras.label for extras in map(self.extras, self.features) if extras}
+        return {
+            name: tuple(array for array in self.arrays(name) if array not in labels)
+            for name in self.features
+        }
 
     def is_following(self, name: str) -> bool:
         """Whether a feature has the model of the one that it `follows`."""

@@ -152,7 +152,7 @@ class Dataset:
         def is_copy(row: int) -> bool:
             span, others = span_of(starts[row], ends[row]), arrays.get(contents[row])
             return self.sentences[row] in sentences or (
-                others is not None and any(overlaps(others, span))
+                others is not None and overlaps(others, span).any()
             )
 
         return np.array([*map(is_copy, rows.tolist())], bool)

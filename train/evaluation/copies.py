@@ -27,7 +27,7 @@ def find_copies(dataset: Dataset, right: np.ndarray) -> dict[str, Any]:
         dataset.copies(test, np.concatenate([*dataset.unknown.values()])),
     )
     found: dict[str, Any] = {}
-    for name, copies in (("test", test[is_copy]), ("dev", dev[dataset.copies(dev, dataset.train)])):
+    for name, copies in (("test", test[is_copy]), ("dev", np.setdiff1d(dev, dataset.new_dev))):
         examples = [_example(dataset, row) for row in copies[:MAX_LISTED]]
         found[name] = {"count": len(copies), "examples": examples}
     new = known & ~is_copy

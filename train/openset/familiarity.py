@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
+from mintood.train.openset.gaussians import floored_deviation
 from mintood.train.openset.ridge import size_effect
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import Views, fit_views, weighted_logits
@@ -74,7 +75,7 @@ class Familiarity:
         return cls(view_weights, np.array(share), centre, scale, weights, offsets)
 
     def with_network(self, share: float, dev_scores: np.ndarray) -> Self:
-        scale = max(dev_scores.std(), 0.01 * abs(dev_scores).mean(), 1e-3)
+        scale = floored_deviation(dev_scores)
         return replace(
             self, network_share=share, network_centre=dev_scores.mean(), network_scale=scale
         )

@@ -13,6 +13,11 @@ def l2_normalize(features: np.ndarray) -> np.ndarray:
     return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300)
 
 
+def floored_deviation(scores: np.ndarray) -> float:
+    """The floors are for a few dev clips that are alike by chance."""
+    return max(scores.std(), 0.01 * abs(scores).mean(), 1e-3)
+
+
 def class_means(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """A row for each class that `targets` has, in order."""
     return np.stack([points[targets == number].mean(0, float) for number in np.unique(targets)])

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
+from mintood.train.openset.gaussians import floored_deviation
 from mintood.train.openset.probes import ProbeScores
 from mintood.train.openset.scorers import Scores
 from mintood.train.openset.stacking import fit_weights
@@ -43,9 +44,7 @@ class NetworkBlend:
         """The sum of the components' `scores`, each standardised by its values on `dev`."""
 
         def standardised(name: str) -> np.ndarray:
-            # The floors are for a few dev clips that are alike by chance.
-            scale = max(dev[name].std(), 0.01 * abs(dev[name]).mean(), 1e-3)
-            return np.nan_to_num((scores[name] - dev[name].mean()) / scale)
+            return np.nan_to_num((scores[name] - dev[name].mean()) / floored_deviation(dev[name]))
 
         of_probes = ([f"{name} {field}" for field in ProbeScores._fields] for name in probes)
         names = [NETWORK_SCORES, *of_probes]
