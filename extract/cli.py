@@ -31,6 +31,7 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @feature_options()
 @source_options
 @option("--dry-run", is_flag=True, help="Show how SOURCE is read and what is left to do.")
+@option("--limit", type=int, metavar="N", help="A trial on N clips, spread over the labels.")
 @option("--download-only", is_flag=True, help="Fetch the models, for nodes with no internet.")
 @option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of N.")
 @option("--ray", metavar="ADDRESS", help="Do the parts as Ray tasks.")
@@ -58,4 +59,4 @@ def main(
     else:
         summary = extract(source, out, options)
         name = out if summary.published else "Part {}/{}".format(*given["part"])
-        echo(f"{name}: {summary.clips:,} clips, {len(summary.failed):,} failed")
+        echo(f"{name}: {summary}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mintood.extract.encoders import Encoders
+from mintood.extract.language import with_encoders_language
 from mintood.extract.media.decode import Media, Tracks
 from mintood.extract.options import Options
 from mintood.extract.pipeline.task import (
@@ -26,7 +27,7 @@ from mintood.extract.recipes import choose_recipe, pin_models
 from mintood.extract.sources.captions import Captions
 from mintood.extract.sources.folders import list_file
 from mintood.extract.sources.rows import Row
-from mintood.extract.sources.walk import MEDIA_SUFFIXES
+from mintood.extract.sources.walk import MEDIA_SUFFIXES, walk
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store.columns import cells_for
 from mintood.store.memory import ArrayCache, InMemoryFeatures
@@ -59,7 +60,7 @@ def extract_in_memory(
         is_list = isinstance(clips, list | tuple | Iterator) and not hasattr(clips, "read")
         rows, in_memory = _list_clips([*clips] if is_list else [clips], options)
         options = replace(options, max_failed=0)  # else answers would not line up with the clips
-    recipe = choose_recipe(options, None)
+    recipe = with_encoders_language(choose_recipe(options, None))
     recipe = pin_models(recipe, needed_features(recipe, rows), options)
     return _encoded(
         ExtractionTask(rows, recipe, options, in_memory, encodes_labels=False), encoders, in_chunks
@@ -132,7 +133,7 @@ def _list_clips(clips: Sequence[Any], options: Options) -> tuple[list[Row], dict
     texts = [options.text] if isinstance(options.text, str) else options.text
     if texts is not None and len(texts) != len(clips):
         raise UsageError(f"There are {len(clips)} clips, and text has {len(texts)} transcripts.")
-    captions_in = cache(lambda folder: Captions.beside([f"{folder}/"]))
+    captions_in = cache(lambda folder: Captions(walk(folder, depth=0)))
     rows = []
     in_memory: dict[str, Media] = {}
     for number, clip in enumerate(clips, 1):

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from mintood.extract.distributed.gpus import choose_devices, run_on_devices
 from mintood.extract.distributed.parts import Receipts, delete_stale_receipts, split_rows
 from mintood.extract.distributed.ray_cluster import run_on_ray
 from mintood.extract.encoders import Encoders
+from mintood.extract.language import recorded_language, with_usual_language
 from mintood.extract.options import Options
 from mintood.extract.pipeline.task import (
     ExtractionTask,
@@ -20,6 +21,7 @@ from mintood.extract.pipeline.task import (
 )
 from mintood.extract.plan import Plan, make_plan
 from mintood.extract.recipes import choose_recipe, pin_models
+from mintood.extract.summary import Summary, summarize
 from mintood.extract.update import next_index, only_other_sources_changed
 from mintood.runtime.errors import format_list
 from mintood.runtime.files import real_path
@@ -28,19 +30,10 @@ from mintood.store.index import Index, Stamp, read_stamp
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.recipe import NO_MODEL
 from mintood.store.shards import Shards, shard_folder
-from mintood.store.sources import Failure
 
 log = logging.getLogger(__name__)
 
 StrPath = str | PathLike[str]
-
-
-@dataclass(frozen=True)
-class Summary:
-    clips: int
-    """In the store, or in this part while it is not `published`."""
-    failed: list[Failure]
-    published: bool = True
 
 
 def extract(
@@ -62,6 +55,7 @@ def extract(
         log.info("%s", note)
     plan = replace(plan, recipe=pin_models(plan.recipe, plan.features, options, plan.existing))
     shard_folder(out).mkdir(parents=True, exist_ok=True)
+    plan = replace(plan, recipe=with_usual_language(plan, options, encoders))
 
     part, count = options.part or (0, 1)
     rows = split_rows(plan.rows, count)[part] if count > 1 else plan.rows
@@ -79,7 +73,7 @@ def extract(
             if (whole := receipts.collect()) is None:
                 # A few bad clips may all fall to one part: the limit is for the whole job.
                 check_failures(failures, len(plan.rows), options)
-                return Summary(len(records), failures, published=False)
+                return summarize(plan, TaskResult(result.records, failures), shards, None)
             result = whole
             if receipts.published.exists():
                 # A rerun: the index is this job's own, and other parts may yet fix their failures.
@@ -97,7 +91,7 @@ def extract(
                 receipts.published.touch()
             clips = len(index.table["id"])
     check_failures(failures if clips else result.failures, result.total, options)
-    return Summary(clips, result.failures)
+    return summarize(plan, result, shards, clips)
 
 
 def _run(task: ExtractionTask, out: Path, encoders: Encoders | None) -> TaskResult:
@@ -133,7 +127,9 @@ def preview(source: StrPath, out: StrPath, options: Options | None = None) -> li
     out, options = real_path(out), options or Options()
     plan = make_plan(Path(source), out, options)
     local = [name for name in plan.features if Path(plan.recipe.model(name).name).is_dir()]
-    recipe = pin_models(plan.recipe, local, options, plan.existing)
+    recipe = recorded_language(
+        pin_models(plan.recipe, local, options, plan.existing), plan.existing
+    )
     part, count = options.part or (0, 1)
     rows = split_rows(plan.rows, count)[part]
     files, transcripts = ExtractionTask(rows, recipe, options).work_left(Shards(out))
@@ -148,7 +144,10 @@ def preview(source: StrPath, out: StrPath, options: Options | None = None) -> li
         f"Clips: {len(rows):,}, such as {format_list([row.id for row in rows[:3]])}",
         f"Labels: {counted('label')}",
         f"Splits: {counted('split')}",
-        *(f"{name.capitalize()}: {recipe.describe(name)}" for name in plan.features),
+        *(
+            f"{name.capitalize().replace('_', ' ')}: {recipe.describe(name)}"
+            for name in plan.features
+        ),
         f"To do: {len(files):,} media files ({megabytes:,.1f} MB), {transcripts:,} transcripts",
     ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mintood.runtime.errors import UsageError
-from mintood.runtime.options import SEGMENT
+from mintood.runtime.options import DOWNMIX, SEGMENT
 from mintood.store.features import FEATURES, PRESETS, flags_of, modality_of, ordered_modalities
 from mintood.store.model_config import require_config
 from mintood.store.recipe import Recipe
@@ -35,6 +35,9 @@ class Options:
     media_root: Path | None = None
     text: str | Sequence[str] | None = None
     """The transcript of a source's only clip, or with no source the clips themselves."""
+    downmix: Literal["voice", "first"] | None = None
+    limit: int | None = None
+    """A trial on so many clips, which removes none from the store."""
     part: tuple[int, int] | None = None
     """Which part to do, from 0, and how many there are."""
     ray: str | None = None
@@ -64,6 +67,14 @@ class Options:
                 raise UsageError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
         if self.segment not in (None, *SEGMENT.choices):
             raise UsageError(f"--segment is one of {', '.join(SEGMENT.choices)}.")
+        if self.downmix not in (None, *DOWNMIX.choices):
+            raise UsageError(f"--downmix is one of {', '.join(DOWNMIX.choices)}.")
+        if self.limit is not None:
+            if not (isinstance(self.limit, int) and self.limit > 0):
+                raise UsageError(f"--limit must be a whole number above 0, not {self.limit}.")
+            if self.part or self.ray:
+                raise UsageError("--limit is a trial in one job: leave out --part and --ray.")
+            vars(self)["prune"] = False
         if self.part and self.ray:
             raise UsageError("--ray makes its own parts: leave --part out.")
         if self.like and self.preset:

@@ -8,7 +8,8 @@ from mintood.extract.options import Options
 from mintood.extract.pipeline.task import needed_features
 from mintood.extract.recipes import choose_recipe
 from mintood.extract.sources.remembered import SourceReader
-from mintood.extract.sources.rows import Row
+from mintood.extract.sources.rows import Listing, Row
+from mintood.extract.sources.trial import spread
 from mintood.runtime.errors import UsageError, format_list
 from mintood.store.index import Index, Stamp, read_stamp
 from mintood.store.recipe import Recipe
@@ -25,6 +26,9 @@ class Plan:
     source: Source
     """How the source was read, for the store to remember."""
     notes: list[str]
+    listing: Listing
+    """All that the source has, of which a trial's `rows` are some."""
+    is_trial: bool = False
 
     @property
     def existing(self) -> Recipe | None:
@@ -48,7 +52,7 @@ def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
         if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
             raise UsageError("A sentence is empty, and there is no clip to go with it.")
         rows = [Row(str(number), transcript=text) for number, text in enumerate(texts, 1)]
-        return Plan(rows, recipe, old, base, Source("the given sentences"), [])
+        return Plan(rows, recipe, old, base, Source("the given sentences"), [], Listing(rows))
 
     need_media = ("text",) not in (options.modalities, recipe.modalities)
     reader = SourceReader(source, out or Path.cwd(), recipe, options, need_media)
@@ -62,4 +66,9 @@ def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
         notes.append(f"Rows with no file ({len(absent):,}): {format_list(absent, 20)}")
     if need_media and (unlisted := listing.unlisted):
         notes.append(f"Files with no row ({len(unlisted):,}): {format_list(unlisted)}")
-    return Plan(rows, replace(recipe, segment=read_as.segment), old, base, read_as, notes)
+    listing = replace(listing, rows=rows, unlisted=listing.unlisted if need_media else [])
+    if options.limit:
+        rows = [rows[at] for at in spread(rows, options.limit)]
+        notes.append(f"A trial on {len(rows):,} of {len(listing.rows):,} rows")
+    recipe = replace(recipe, segment=read_as.segment)
+    return Plan(rows, recipe, old, base, read_as, notes, listing, bool(options.limit))

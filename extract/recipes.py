@@ -54,14 +54,17 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
             pinned = before.features.get(name, config)["model"]
             if pinned.name == config["model"].name:
                 config["model"] = pinned
-            recipe = recipe.changed(name, **config)
+            if not config.get("vocabulary"):
+                config.pop("vocabulary", None)
+            recipe = replace(recipe, features={**recipe.features, name: config})
 
     modalities = options.modalities or recipe.modalities
     if existing and (sources > 1 or not options.prune):
         modalities = (*modalities, *existing.modalities)
     # The store's is not inherited: each source remembers its own.
     segment = None if options.segment == "never" else options.segment
-    return replace(recipe, modalities=ordered_modalities(modalities), segment=segment)
+    recipe = replace(recipe, segment=segment, downmix=options.downmix or recipe.downmix)
+    return replace(recipe, modalities=ordered_modalities(modalities))
 
 
 def _needless(recipe: Recipe, options: Options, existing: Recipe | None) -> Iterator[str]:

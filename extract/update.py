@@ -67,7 +67,10 @@ def next_index(
     if not (prune and has_media):  # no media at all suggests an empty mount
         records = [_with_kept_media(clip, before.get(clip.id), has_media) for clip in records]
     fresh = {record.id for record in records}
-    if not prune:
+    if plan.is_trial:
+        records = [*(own | {record.id: record for record in records}).values()]
+        fresh.update(own)
+    elif not prune:
         absent = [clip for id, clip in (unowned | own).items() if id not in fresh]
         failing = _failing_but_listed(absent, plan, {id for id, _ in failures}, many_failed)
         order |= {record.id: order[row] for row, record in failing}
@@ -193,7 +196,11 @@ def _with_kept_media(record: Record, before: Record | None, has_media: bool) -> 
         is_its_media = not has_media and is_same_clip(before, record)
     if record.content is None and before.content and is_its_media:
         record = record._replace(
-            file=before.file, content=before.content, start=before.start, end=before.end
+            file=before.file,
+            content=before.content,
+            start=before.start,
+            end=before.end,
+            channel=before.channel,
         )
     if record.transcript is None and before.transcribed and record.media == before.media:
         record = record._replace(transcript=before.transcript, transcribed=True)
@@ -203,7 +210,8 @@ def _with_kept_media(record: Record, before: Record | None, has_media: bool) -> 
 def _has_same_span(new: Record, old: Record) -> bool:
     """A table may name a file more loosely than the store does."""
     shorter, longer = sorted((f"/{stem_of(clip.file or '')}" for clip in (new, old)), key=len)
-    return longer.endswith(shorter) and (new.start, new.end) == (old.start, old.end)
+    spans = [(clip.start, clip.end, clip.channel) for clip in (new, old)]
+    return longer.endswith(shorter) and spans[0] == spans[1]
 
 
 def _failing_but_listed(

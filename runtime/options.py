@@ -38,6 +38,7 @@ def part_of(_: click.Context, __: click.Parameter, value: str | None) -> tuple[i
 
 PRECISION = click.Choice(["auto", "fp32", "bf16", "fp16"])
 SEGMENT = click.Choice(["subtitles", "pauses", "never"])
+DOWNMIX = click.Choice(["voice", "first"])
 hardware_options = option_group(
     option("--device", default="auto", help="auto, cpu, cuda or cuda:N."),
     option("--precision", type=PRECISION, default="auto", help="auto prefers bf16 or fp16."),
@@ -47,10 +48,11 @@ source_options = option_group(
         "--column",
         "columns",
         metavar="ROLE=NAME",
-        help="Name a table's column, as in label=Emotion.",
+        help="Name a table's column, as in label=Emotion or file={video}_{clip}.mp4.",
     ),
     option("--media-root", type=existing(file_okay=False), help="Where the table's files are."),
     option("--segment", type=SEGMENT, help="Cut long recordings into utterances."),
+    option("--downmix", type=DOWNMIX, help="Find the voice, or take the first track as it is."),
     option("--max-seconds", type=float, help="The longest clip: 600 by default."),
     option("--max-pixels", type=int, help="The largest picture: 8K by default."),
     option("--stall-seconds", type=float, help="Give up on a stuck decoder: 60 by default."),

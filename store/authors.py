@@ -15,7 +15,7 @@ import numpy as np
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.files import file_digest, real_path
 from mintood.runtime.progress import progress
-from mintood.runtime.tables import read_table
+from mintood.runtime.tables import read_delimited
 from mintood.runtime.weights import Weights
 from mintood.store.embeddings import add_embeddings
 from mintood.store.features import ordered_modalities
@@ -142,7 +142,7 @@ def _pickles_in(folder: Path) -> dict[str, Path]:
 
 
 def _corpus_of(path: Path) -> _Corpus:
-    for _, cells in read_table(path).rows[:1]:
+    for _, cells in read_delimited(path).rows[:1]:
         for corpus in _CORPORA:
             if re.fullmatch(corpus.first_cell, cells[0]):
                 return corpus
@@ -154,7 +154,7 @@ def _corpus_of(path: Path) -> _Corpus:
 
 def _read_records(path: Path, corpus: _Corpus, split: str | None) -> list[Record]:
     """Read by position, as the authors do. No split means an OOD table, whose labels are unread."""
-    table, at = read_table(path), corpus.id_columns
+    table, at = read_delimited(path), corpus.id_columns
     if len(table.header) < at + (2 if split else 1):
         raise MintoodError(
             f"{path} has {len(table.header)} columns, and {corpus.name}'s tables have {at} for the"

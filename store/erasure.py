@@ -105,7 +105,8 @@ class _LiveCache:
             for record in index.records():
                 if record.content:
                     self.contents.add(record.content)
-                    self.keys.add(record._replace(start=None, end=None).pauses_key)
+                    whole = record._replace(start=None, end=None)
+                    self.keys.update(clip.sound_key(index.recipe) for clip in (record, whole))
                     if transcriber := index.recipe.transcriber:
                         self.keys.add(record.feature_key(index.recipe, transcriber))
 

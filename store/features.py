@@ -4,14 +4,18 @@
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import click
 
 from mintood.runtime.errors import UsageError
 from mintood.runtime.options import option_group
+from mintood.runtime.text import read_text
 
 Input = Literal["transcript", "frames", "sound"]
 MODALITIES = ("text", "video", "audio")
@@ -99,6 +103,13 @@ def _layer_range(value: Any) -> tuple[int, int]:
     return layers[0], layers[-1]
 
 
+def _vocabulary(value: Any) -> tuple[str, ...]:
+    """The terms of a file, which has one a line or commas between them; or of a list."""
+    if isinstance(value, str | PathLike):
+        value = re.split("[\n,;\t]", read_text(Path(value))[0])
+    return tuple(dict.fromkeys(filter(None, (" ".join(str.split(term)) for term in value))))
+
+
 FEATURES = {
     "text": Feature(
         input="transcript",
@@ -165,13 +176,16 @@ FEATURES = {
         encoder="mintood.extract.encoders.speech.Transcriber",
         role="transcriber",
         presets={
-            "default": {"model": "openai/whisper-base", "language": None},
+            "default": {"model": "openai/whisper-base", "language": None, "usual_language": None},
             "small": {"model": "openai/whisper-tiny"},
         },
         flags={
             "model": Flag("transcribe", "MODEL|never", "Whisper, for clips with no transcript."),
             "language": Flag(
                 "language", "CODE", "The language spoken; else detected.", str, "detected"
+            ),
+            "vocabulary": Flag(
+                "vocabulary", "FILE", "Words that Whisper should expect.", _vocabulary
             ),
         },
     ),

@@ -60,8 +60,9 @@ class Index:
             version = int(file.attrs["version"])
             names = [name for name in file if name not in ("clips", "places")]
             documents = {name: json.loads(file[name][()].tobytes()) for name in names}
-            upgrade_index(documents, version)
-            table = {name: json.loads(file["clips"][name][()].tobytes()) for name in Record._fields}
+            table = {name: json.loads(x[()].tobytes()) for name, x in file["clips"].items()}
+            upgrade_index(documents, table, version)
+            table = {name: table[name] for name in Record._fields}
             recipe = Recipe.from_json(documents["recipe"])
             places = {array: no_places(len(table["id"])) for array in stored_arrays()}
             for array in (array for name in recipe.stored for array in recipe.arrays(name)):

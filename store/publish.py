@@ -58,7 +58,8 @@ def publish(path: Path, index: Index, listed_ns: int, base: Stamp | None) -> boo
         return False
     if current and current != base and current.listed_ns > listed_ns:
         newer = Index.read(path)
-        if (newer.recipe.identities, newer.table) == (index.recipe.identities, index.table):
+        theirs, ours = ((x.recipe.identities, x.recipe.downmix, x.table) for x in (newer, index))
+        if theirs == ours:
             return False  # the same job, started twice
         raise MintoodError(
             f"A newer job has published {path} meanwhile, and its index stays. This job's "

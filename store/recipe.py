@@ -28,6 +28,10 @@ class Recipe:
     modalities: tuple[str, ...] = MODALITIES
     """Only the features of these are extracted."""
     segment: str | None = None
+    downmix: str = "first"
+    """`first` is the mean of the first track's channels. `voice` looks for the speech in other
+    tracks and in opposite phases too. The two agree on ordinary files, so a model reads either.
+    """
 
     @classmethod
     def preset(cls, preset: str) -> "Recipe":
@@ -38,12 +42,12 @@ class Recipe:
                 config = {**(default or {}), **own}
                 model = config.get("model")
                 features[name] = config | {"model": Weights(model) if model else NO_MODEL}
-        return cls(features)
+        return cls(features, downmix="first" if preset == "paper" else "voice")
 
     def to_json(self) -> dict[str, Any]:
         configs = {name: {**c, "model": asdict(c["model"])} for name, c in self.features.items()}
         saved = {name: configs.get(name) for name in FEATURES}
-        return saved | {"modalities": self.modalities, "segment": self.segment}
+        return saved | {name: getattr(self, name) for name in ("modalities", "segment", "downmix")}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
@@ -54,7 +58,9 @@ class Recipe:
         if unknown := [key for key in saved.keys() - FEATURES.keys() if type(saved[key]) is dict]:
             raise MintoodError(f"This mintood has no feature {min(unknown)!r}. Upgrade mintood.")
         features = {name: config(saved[name]) for name in FEATURES if saved.get(name)}
-        return cls(features, tuple(saved["modalities"]), saved["segment"])
+        return cls(
+            features, tuple(saved["modalities"]), saved["segment"], saved.get("downmix", "first")
+        )
 
     def __getitem__(self, name: str) -> Config:
         return self.features[name]
@@ -132,7 +138,13 @@ class Recipe:
 
     def key(self, name: str, content: str) -> bytes:
         """The key of a feature of some `content`: a transcript, or a `Record.media`."""
-        return key_of(f"{name}\n{self.identities[name]}\n{content}")
+        tag = self.downmix_tag if FEATURES[name].input == "sound" else ""
+        return key_of(f"{name}\n{self.identities[name]}\n{content}{tag}")
+
+    @property
+    def downmix_tag(self) -> str:
+        """What `downmix` adds to the key of anything that is made from sound."""
+        return "" if self.downmix == "first" else f" {self.downmix}"
 
     def describe(self, name: str) -> str:
         """A feature in words, such as `microsoft/wavlm-base-plus, layers 1-6, pool 4`."""
@@ -140,15 +152,19 @@ class Recipe:
             return "never"
         model = self.model(name)
         title = f"{model.name} ({model.digest[:8]})" if len(model.digest) == 32 else model.name
-        return ", ".join([title, *(_in_words(name, *pair) for pair in self._options(name).items())])
+        options = (_in_words(name, *pair) for pair in self._options(name).items())
+        return ", ".join([title, *filter(None, options)])
 
     def _options(self, name: str) -> dict[str, Any]:
         return {key: value for key, value in self[name].items() if key not in ("model", "extras")}
 
 
 def _in_words(name: str, option: str, value: Any) -> str:
+    flag, option = FEATURES[name].flags.get(option), option.replace("_", " ")
     if value is None:
-        return f"{option} {FEATURES[name].flags[option].none_label}"
+        return f"{option} {flag.none_label}" if flag else ""
+    if option == "vocabulary":
+        return f"a vocabulary of {len(value)} terms"
     if isinstance(value, tuple):
         return f"{option} {'-'.join(map(str, value))}"
     return f"{option} {value:g}" if isinstance(value, float) else f"{option} {value}"

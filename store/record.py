@@ -23,16 +23,17 @@ class Record(NamedTuple):
     label: str | None = None
     split: str | None = None
     columns: Mapping[str, str] = {}
+    channel: int | None = None
 
     @property
     def media(self) -> str:
-        """Identifies its frames and sound: the file's digest, and the span."""
-        return f"{self.content} {self.start or 0:.3f} {self.end or 0:.3f}"
+        """Identifies its frames and sound: the file's digest, the span and any channel."""
+        span = f"{self.content} {self.start or 0:.3f} {self.end or 0:.3f}"
+        return span if self.channel is None else f"{span} {self.channel}"
 
-    @property
-    def pauses_key(self) -> bytes:
-        """The key of the utterances that `--segment pauses` finds in it."""
-        return key_of(f"pauses {self.media}")
+    def sound_key(self, recipe: Recipe) -> bytes:
+        """The key of what is found in its sound with no model: its pauses, or that it is silent."""
+        return key_of(f"pauses {self.media}{recipe.downmix_tag}")
 
     def feature_key(self, recipe: Recipe, name: str) -> bytes:
         """The key of one of its features. Empty if it lacks that feature's input."""

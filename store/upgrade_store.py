@@ -8,8 +8,9 @@ FORMER_DEFAULTS = {
 """Models that presets once named, and their successors. Naming the preset again keeps the old."""
 
 
-def upgrade_index(documents: dict[str, Any], version: int) -> None:
-    """Bring the JSON documents of an index, by their dataset names, to the present format."""
+def upgrade_index(documents: dict[str, Any], table: dict[str, list[Any]], version: int) -> None:
+    """Bring an index's JSON documents and clip table, by dataset name, to the present format."""
+    table.setdefault("channel", [None] * len(table["id"]))
     if version < 3:  # only the last source's name and options, with no path and no clips
         last = {"name": "", **documents["source"], "segment": documents["recipe"]["segment"]}
         documents["sources"] = [last | {"rows": [], "failed": len(documents["failed"])}]

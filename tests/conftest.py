@@ -44,3 +44,17 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Writes a source folder of empty files, and of `files` with their content."""
+
+    def make(*empty, files=None):
+        for name, text in (dict.fromkeys(empty, "") | (files or {})).items():
+            path = tmp_path / "source" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "source"
+
+    return make

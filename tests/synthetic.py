@@ -8,6 +8,7 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 
+from mintood.extract.sources.listing import list_source
 from mintood.runtime.weights import Weights
 from mintood.store import Recipe, Store
 from mintood.store.memory import ArrayCache, InMemoryFeatures
@@ -214,3 +215,8 @@ def vector_set(clips):
             key = records[-1].feature_key(recipe, name)
             cache.add(name, key, np.atleast_2d(array).astype(np.float16))
     return InMemoryFeatures(recipe, records, cache)
+
+
+def fields(source, *names, **options):
+    rows = list_source(source, **options).rows
+    return [tuple(getattr(row, name) for name in names) for row in rows]

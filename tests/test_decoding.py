@@ -18,7 +18,7 @@ def decoded(path, fps=4.0, start=None, end=None, **limits):
     request = DecodeRequest(str(path), start, end, FrameFormat(32, 0.9, "bicubic", fps), sound=True)
     chunks = list(decode.decode(request, Options(**limits), Event()))
     frames = [frame for chunk in chunks if isinstance(chunk, Frames) for frame in chunk.pixels]
-    sounds = [chunk.samples for chunk in chunks if not isinstance(chunk, Frames)]
+    sounds = [chunk.signal() for chunk in chunks if not isinstance(chunk, Frames)]
     return np.array(frames, float), np.concatenate([[], *sounds])
 
 

@@ -11,12 +11,13 @@ import openpyxl
 import pytest
 from synthetic import command, feature_store, table
 
+from mintood.extract.sources.formats.reader import TableReader
 from mintood.runtime import limits
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.tables import read_table
 from mintood.train import Predictor, compare, train
 from mintood.train.comparison import read_config_file
 
+read_table = TableReader().read
 DEEP = "[" * 100_000 + "]" * 100_000
 
 

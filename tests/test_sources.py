@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from synthetic import fields
 
 from mintood.extract.sources.listing import list_source
 from mintood.extract.sources.rows import Row
@@ -20,23 +21,6 @@ VTT = (
     "WEBVTT\n\nfirst\n00:01.000 --> 00:02.500 line:0\n<v Ann>Hello <00:01.500>there\n\n"
     "NOTE checked\n\nsecond\n01:00.000 --> 01:02.000\nBye\n"
 )
-
-
-@pytest.fixture
-def make(tmp_path):
-    def make(*empty, files=None):
-        for name, text in (dict.fromkeys(empty, "") | (files or {})).items():
-            path = tmp_path / "source" / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-        return tmp_path / "source"
-
-    return make
-
-
-def fields(source, *names, **options):
-    rows = list_source(source, **options).rows
-    return [tuple(getattr(row, name) for name in names) for row in rows]
 
 
 def test_a_table_with_media(make):
@@ -139,7 +123,7 @@ def test_text_alone_keeps_its_ids_through_a_relabel(make):
 
 
 def test_a_row_that_gives_nothing_is_noted(make):
-    source = make(files={"t.csv": "id,text\n1,hi\nTotal,\n"})
+    source = make(files={"t.csv": "id,text\n1,hi\n2,\n"})
     assert list_source(source).notes[-1].endswith("t.csv, line 3")
 
 
@@ -363,4 +347,4 @@ def test_real_sets(name, sizes, labels, files):
 def test_importing_is_light():
     script = "import sys, mintood.extract.sources; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "openpyxl", "pandas", "pysubs2", "torch"} & set(loaded)
+    assert not {"numpy", "openpyxl", "pandas", "pyarrow", "torch"} & set(loaded)

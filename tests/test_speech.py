@@ -1,13 +1,16 @@
 """Transcription and segmentation, with Whisper-tiny's real weights on the example clips."""
 
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
 from synthetic import clip, ffmpeg, table
 
-from mintood.extract import Options, extract
-from mintood.extract.encoders.speech import Transcriber
+from mintood.extract import Encoders, Options, extract, preview
+from mintood.extract.encoders.speech import Transcriber, _Decoder
+from mintood.extract.media.decode import DecodeRequest, decode
+from mintood.extract.media.downmix import downmix
 from mintood.extract.media.pauses import STEP, find_utterances
 from mintood.runtime.errors import UsageError
 from mintood.store import Store
@@ -40,6 +43,8 @@ def test_only_clips_with_no_transcript_are_transcribed_and_only_once(
     assert (store["002.mp4"].transcript, store["002.mp4"].transcribed) == ("as typed", False)
     assert [store[f"{name}.wav"].transcript for name in ("hum", "silence", "hiss")] == [""] * 3
 
+    lines = preview(folder, tmp_path / "out.h5", Options(preset="best"))
+    assert lines[-1] == "To do: 0 media files (0.0 MB), 4 transcripts"
     with pytest.raises(UsageError, match="no language 'elvish'"):
         extract(folder, tmp_path / "out.h5", Options(language="elvish"))
     monkeypatch.setattr(Transcriber, "__init__", None)
@@ -84,3 +89,52 @@ def test_unbroken_speech_is_cut_short_of_thirty_seconds_and_silence_gives_nothin
     assert spans[1:, 0].tolist() == spans[:-1, 1].tolist()
     assert np.diff(spans).max() <= 30
     assert not len(find_utterances(np.zeros(1000)))
+
+
+def test_short_phrases_take_the_sets_language(tmp_path, options, monkeypatch):
+    """The detector is made to favour Russian, by a little for one phrase and by far for another."""
+    (tmp_path / "in").mkdir()
+    for name in (*SAID, "002.mp4", "003.mp4"):
+        (tmp_path / "in" / name).symlink_to(CLIPS / name)
+    extract(tmp_path / "in", tmp_path / "out.h5", Options(**options))
+    recipe = Store(tmp_path / "out.h5").recipe
+    assert recipe["speech"]["usual_language"] == "en"
+    request = DecodeRequest(str(CLIPS / "028.mp4"), sound=True)
+    samples = downmix([*decode(request, Options(), Event())], find_voice=False)
+
+    def language(config, lead):
+        transcriber = Encoders(recipe.changed("speech", **config))["speech"]
+        english, russian = (transcriber.languages[f"<|{code}|>"] for code in ("en", "ru"))
+        given = []
+
+        def step(self, tokens, call=_Decoder.__call__):
+            given.append(tokens)
+            logits = call(self, tokens)
+            logits[:, russian] = logits[:, english] + lead
+            return logits
+
+        with monkeypatch.context() as patch:
+            patch.setattr(_Decoder, "__call__", step)
+            transcriber([samples])
+        return {english: "en", russian: "ru"}[given[1].item()]
+
+    assert [language({}, 1), language({}, 7), language({"usual_language": None}, 1)] == [
+        "en",
+        "ru",
+        "ru",
+    ]
+
+
+def test_a_vocabulary_spells_a_name(tmp_path, options):
+    def transcript(**more):
+        extract(CLIPS / "028.mp4", tmp_path / "out.h5", Options(**options | more))
+        return Store(tmp_path / "out.h5")["028.mp4"].transcript
+
+    plain = transcript()
+    (tmp_path / "words.txt").write_text(f"Zyrtrel, Quoxa\n\n{plain.upper()}\n")
+    assert transcript(vocabulary=tmp_path / "words.txt").isupper() and not plain.isupper()
+    (tmp_path / "words.txt").unlink()
+    assert transcript().isupper()
+    assert transcript(vocabulary=[]) == plain
+    with pytest.raises(UsageError, match="Whisper reads 223"):
+        transcript(vocabulary=[f"word{number}" for number in range(200)])

@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mintood.extract.sources.formats.reader import TableReader
 from mintood.runtime.errors import MintoodError
-from mintood.runtime.tables import read_table, read_text
+from mintood.runtime.text import read_text
+
+read_table = TableReader().read
 
 HEADER = ["id", "text", "label"]
 ROWS = [["007", "Café, s\u2019il vous plaît", "a"], ["8", '"No" she said', "b"], ["9", "NA", ""]]
@@ -23,7 +26,7 @@ def spelt(rows, **dialect):
 def read(path, content=None):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    table = read_table(path, HEADER.__contains__)
+    table = read_table(path)
     return [table.header, *(cells for _, cells in table.rows)]
 
 
@@ -49,15 +52,17 @@ def test_saved_in_any_way(tmp_path, encoding, delimiter, above):
     ],
 )
 def test_a_few_foreign_letters_are_not_taken_for_another_script(tmp_path, words, encoding):
-    text = f"text\n{words}\n" + "bin blue at f three soon\n" * 12
+    text = f"file_name,text,label\na.wav,{words},greet\nb.wav,thank you,thank\n"
     (tmp_path / "t.csv").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "t.csv")[0] == text
 
 
 def test_what_was_assumed_is_noted(tmp_path):
-    (tmp_path / "t.csv").write_bytes("Export\nid,text,label\n1,un café\n".encode("cp1252"))
-    assert read_table(tmp_path / "t.csv", HEADER.__contains__).notes == [
-        "t.csv: read as cp1252; if 'café' is misspelt, save the table as UTF-8",
+    (tmp_path / "t.csv").write_bytes(
+        "Export\nid,text,label\n1,très déçu à Orléans\n".encode("cp1252")
+    )
+    assert read_table(tmp_path / "t.csv").notes == [
+        "t.csv: read as Windows-1252; if 'très' is misspelt, save the file as UTF-8",
         "t.csv: the header is on line 2",
         "t.csv: cells missing at the end of line 3 are taken as empty",
     ]
@@ -94,7 +99,7 @@ def test_whatever_csv_writes_is_read_back(tmp_path_factory, texts, delimiter, qu
 
 def test_json_lines(tmp_path):
     text = '{"id": 7.0, "text": null}\n\n{"id": "007", "label": ["é"], "text": "a\u2028b"}\n'
-    assert read(tmp_path / "t.jsonl", text) == [HEADER, ["7", "", ""], ["007", "a\u2028b", '["é"]']]
+    assert read(tmp_path / "t.jsonl", text) == [HEADER, ["7", "", ""], ["007", "a\u2028b", "é"]]
 
 
 def test_excel_cells_read_as_they_show(tmp_path):
@@ -119,7 +124,7 @@ def test_excel_cells_read_as_they_show(tmp_path):
         ("t.csv", "", "is empty"),
         ("t.csv", "id,text\n1,a\n2,well, no\n", "line 3 has 3 cells"),
         ("t.csv", 'id,text\n1,"a, b"\n2,"open\n3,c\n', "line 3: a quotation mark"),
-        ("t.csv", "id,text\n".encode("utf-16-le"), "Save it as UTF-8"),
+        ("t.csv", b"\0\1\2\3" * 9, "Save it as UTF-8"),
         ("t.jsonl", '{"id": 1}\n[2]\n', "line 2 is not a valid JSON object"),
         ("t.jsonl", '{"id": "\\ud800"}\n', "line 1"),
         ("t.xlsx", "id,text\n", "not an Excel workbook"),

@@ -62,12 +62,12 @@ class Receipts:
     """The receipts of one job: one listing, one recipe, one number of parts."""
 
     def __init__(self, out: Path, rows: Sequence[Row], recipe: Recipe, count: int) -> None:
-        identity = recipe.identities, recipe.modalities, recipe.segment
+        identity = recipe.identities, recipe.modalities, recipe.segment, recipe.downmix
         digest = hashlib.sha256(repr(identity).encode())
         for row in rows:
             # Not the path, which may differ from node to node.
             fields = row.id, row.file, row.start, row.end, row.transcript, row.label, row.split
-            digest.update(repr((fields, row.columns)).encode())
+            digest.update(repr((fields, row.columns, row.channel)).encode())
         self.job = digest.hexdigest()[:16]
         self.out, self.recipe, self.count = out, recipe, count
         self.folder = shard_folder(out) / "receipts"

@@ -1,8 +1,10 @@
 """Sound to words, through Whisper."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +24,10 @@ NO_SPEECH = 0.6
 """Past this probability, as in Whisper's own transcriber, a window holds no speech."""
 TOKENS_PER_SECOND = 15
 """More than anyone speaks. It ends the loops that Whisper falls into."""
+HEAD_START = 6.0
+"""In log-odds, for the store's usual language, over a window of a second. A longer one tells more,
+and has this divided by its seconds.
+"""
 
 
 class Transcriber:
@@ -39,6 +45,9 @@ class Transcriber:
             if (token := f"<|{code}|>") not in self.languages:
                 raise UsageError(f"Whisper has no language {language!r}. Try en, de or zh.")
             self.languages = {token: self.languages[token]}
+        usual = f"<|{recipe.get('usual_language')}|>"
+        self.is_usual = [token == usual for token in self.languages]
+        self.prompt = self._prompt(recipe.get("vocabulary", ()))
         self.hardware = hardware
         self.limit = BatchLimit(hardware.batch_size(64, 4))
 
@@ -53,45 +62,72 @@ class Transcriber:
         return [window for window in (*windows, samples) if _may_be_speech(window)]
 
     @torch.inference_mode()
+    def language_votes(self, pieces: Sequence[np.ndarray]) -> Counter[str]:
+        """Each language's probability, summed over the pieces that hold speech."""
+        if not self.languages:
+            return Counter()
+        logits = _Decoder(self.model, self._encode(pieces))(self.config.decoder_start_token_id)
+        votes = logits[~self._has_no_speech(logits)][:, [*self.languages.values()]].softmax(1)
+        codes = (token.strip("<|>") for token in self.languages)
+        return +Counter(dict(zip(codes, votes.sum(0).tolist(), strict=True)))
+
+    @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
         """Each result is UTF-8, as uint8 of (bytes, 1)."""
+        encoded = self._encode(pieces)
+        tokens = self._greedy(encoded, [len(piece) / SAMPLE_RATE for piece in pieces])
+        texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
+        return lambda: [np.frombuffer(text.encode(), np.uint8)[:, None] for text in texts]
+
+    def _prompt(self, vocabulary: Sequence[str]) -> list[int]:
+        """The terms as what was said before the clip, which Whisper then spells alike."""
+        if not vocabulary:
+            return []
+        tokenizer = self.processor.tokenizer
+        words = f" {', '.join(vocabulary)}."
+        tokens = tokenizer.encode(words, add_special_tokens=False, split_special_tokens=True)
+        if len(tokens) > (limit := self.model.config.max_target_positions // 2 - 1):
+            raise UsageError(
+                f"The vocabulary takes {len(tokens):,} tokens, and Whisper reads {limit}. Keep the "
+                "terms that it gets wrong."
+            )
+        return [tokenizer.convert_tokens_to_ids("<|startofprev|>"), *tokens]
+
+    def _encode(self, pieces: Sequence[np.ndarray]) -> torch.Tensor:
         device, dtype = self.hardware.device, self.hardware.dtype
         spectra = self.processor.feature_extractor(
             list(pieces), sampling_rate=SAMPLE_RATE, return_tensors="pt", device=str(device)
         ).input_features.to(device, dtype)
-        encoded = self.model.get_encoder()(spectra).last_hidden_state
-        max_tokens = [
-            math.ceil(len(piece) / SAMPLE_RATE * TOKENS_PER_SECOND) + 4 for piece in pieces
-        ]
-        texts = self.processor.batch_decode(
-            self._greedy(encoded, max_tokens), skip_special_tokens=True
-        )
-        return lambda: [np.frombuffer(text.encode(), np.uint8)[:, None] for text in texts]
+        return self.model.get_encoder()(spectra).last_hidden_state
 
-    def _greedy(self, encoded: torch.Tensor, max_tokens: list[int]) -> list[list[int]]:
+    def _has_no_speech(self, first_logits: torch.Tensor) -> torch.Tensor:
+        return first_logits.softmax(1)[:, self.config.no_timestamps_token_id - 1] > NO_SPEECH
+
+    def _greedy(self, encoded: torch.Tensor, seconds: list[float]) -> list[list[int]]:
         """`generate` would hide the no-speech score, and has one token limit for a whole batch."""
-        config, device, cache = self.config, encoded.device, None
-
-        def step(token: torch.Tensor | int) -> torch.Tensor:
-            nonlocal cache
-            ids = torch.as_tensor(token, device=device).expand(len(encoded))[:, None]
-            # By position, since releases of transformers name the cache differently.
-            states, cache = self.model.model.decoder(ids, None, encoded, cache, use_cache=True)[:2]
-            return self.model.proj_out(states[:, -1]).float()
-
+        config, device = self.config, encoded.device
+        step = _Decoder(self.model, encoded)
         logits = step(config.decoder_start_token_id)
-        finished = logits.softmax(1)[:, config.no_timestamps_token_id - 1] > NO_SPEECH
+        finished = self._has_no_speech(logits)
+        if self.prompt:  # only now, since it would sway the language and the no-speech score
+            step = _Decoder(self.model, encoded)
+            step([*self.prompt, config.decoder_start_token_id])
         if self.languages:
             languages = torch.tensor(list(self.languages.values()), device=device)
-            step(languages[logits[:, languages].argmax(1)])
+            leads = torch.tensor([HEAD_START / max(x, 1) for x in seconds], device=device)
+            odds = logits[:, languages] + leads[:, None] * torch.tensor(
+                self.is_usual, device=device
+            )
+            step(languages[odds.argmax(1)])
             step(config.task_to_id["transcribe"])
         logits = step(config.no_timestamps_token_id)
         logits[:, config.begin_suppress_tokens or []] = -math.inf
 
         end = config.eos_token_id
+        max_tokens = [math.ceil(length * TOKENS_PER_SECOND) + 4 for length in seconds]
         allowed = torch.tensor(max_tokens, device=device)
         tokens = []
-        for count in range(1, self.model.config.max_target_positions - 4):
+        for count in range(1, self.model.config.max_target_positions - 4 - len(self.prompt)):
             logits[:, config.suppress_tokens or []] = -math.inf
             tokens.append(logits[:, : end + 1].argmax(1).masked_fill(finished, end))
             finished |= (tokens[-1] == end) | (count >= allowed)
@@ -99,6 +135,24 @@ class Transcriber:
                 break
             logits = step(tokens[-1])
         return torch.stack(tokens, 1).tolist()
+
+
+class _Decoder:
+    """Whisper's decoder for one batch, which remembers the tokens that it was given."""
+
+    def __init__(self, model: Any, encoded: torch.Tensor) -> None:
+        self.model, self.encoded, self.cache = model, encoded, None
+
+    def __call__(self, tokens: torch.Tensor | list[int] | int) -> torch.Tensor:
+        """The next logits, after a token for each piece, or the same one or more for all."""
+        ids = torch.as_tensor(tokens, device=self.encoded.device)
+        ids = (
+            ids[:, None] if torch.is_tensor(tokens) else ids.expand(len(self.encoded), ids.numel())
+        )
+        # By position, since releases of transformers name the cache differently.
+        found = self.model.model.decoder(ids, None, self.encoded, self.cache, use_cache=True)
+        states, self.cache = found[:2]
+        return self.model.proj_out(states[:, -1]).float()
 
 
 def _loudness(samples: np.ndarray) -> np.ndarray:

@@ -6,18 +6,17 @@ import logging
 import math
 import os
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
 
 import ffmpeg
-import imageio_ffmpeg
 import joblib
 import numpy as np
 
+from mintood.extract.media.containers import QUIET, executable, input_options
 from mintood.extract.media.ffmpeg_log import FfmpegLog
 from mintood.extract.media.ffmpeg_process import ClipError, Pipe, Process
 from mintood.extract.options import Options
@@ -31,12 +30,6 @@ MAX_DECODERS = 64
 """Each holds 4 descriptors, and 10 as it starts. A process may usually have 1,024."""
 MAX_THREADS = 16
 """For one decoder. ffmpeg advises against more."""
-# Real containers only: a playlist under a clip's name could open other files.
-CONTAINERS = (
-    "mov,matroska,avi,asf,flv,mpeg,mpegts,mxf,ogg,"
-    "wav,w64,mp3,aac,ac3,eac3,flac,aiff,amr,au,caf,nistsphere"
-)
-QUIET = "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info"
 
 Outputs = list[tuple[str, Pipe | None, dict[str, Any]]]
 """Each one's track, pipe and options. With no pipe, every track is read and discarded."""
@@ -83,6 +76,11 @@ class DecodeRequest:
     native_rate: bool = False
     """Whether to keep the file's own sample rate."""
     threads: int = 1
+    channel: int | None = None
+    """The only channel to take, from 0."""
+    all_tracks: bool = False
+    """Whether to decode the other sound tracks too, but for those in another language."""
+    track: int = 0
 
 
 class Frames(NamedTuple):
@@ -91,12 +89,15 @@ class Frames(NamedTuple):
 
 
 class Samples(NamedTuple):
-    samples: np.ndarray
-    """float32, mono."""
+    stereo: np.ndarray
+    """float32 (samples, 2), whatever channels the file has."""
     rate: int
+    track: int
 
-
-executable = cache(imageio_ffmpeg.get_ffmpeg_exe)
+    def signal(self, side: int = 0) -> np.ndarray:
+        """The mean of the two channels, or with `side` half their difference."""
+        left, right = self.stereo.T
+        return (left - right if side else left + right) / 2
 
 
 def divide_cores(clips: int) -> tuple[int, int]:
@@ -135,6 +136,11 @@ def decode(
     short = seconds < 0.9 * _expected_seconds(request, log.declared_seconds) - 0.2
     if "not on whitelist" in first_error or "m3u8" in first_error:
         raise ClipError("it is a playlist or another kind of file, not a media container")
+    if request.sound and log.channels and (request.channel or 0) >= log.channels:
+        raise ClipError(
+            f"it has no channel {request.channel}: channels count from 0, and it has "
+            f"{log.channels}. If that column is about something else, give --column channel="
+        )
     if log.truncated or (log.first_error and short and not status):
         raise ClipError(f"the file is cut short or damaged ({first_error}): copy it again")
     if status:
@@ -149,6 +155,11 @@ def decode(
     if log.has_errors:
         name = request.media if isinstance(request.media, str) else "A clip"
         logger.warning("%s decoded to its end, but ffmpeg reported: %s.", name, first_error)
+    if request.sound and request.all_tracks and request.channel is None and not request.native_rate:
+        for track in log.companion_tracks:
+            alone = replace(request, frame_format=None, all_tracks=False, track=track)
+            with suppress(ClipError):  # phones add tracks in codecs that ffmpeg lacks
+                yield from decode(alone, limits, cancelled)
 
 
 def _is_truncated_riff(media: Media) -> bool:
@@ -172,8 +183,8 @@ def _start(
     request: DecodeRequest, limits: Options, stack: ExitStack, outputs: Outputs, log: FfmpegLog
 ) -> Process:
     """ffmpeg, running until `stack` closes."""
-    options: dict[str, object] = {"format_whitelist": CONTAINERS}
     media: Any = request.media
+    options = input_options(media if isinstance(media, str) else "")
     if isinstance(media, RawFrames):
         _, height, width, _ = media.pixels.shape
         fps = media.fps or (request.frame_format and request.frame_format.fps) or 25
@@ -219,6 +230,14 @@ def _video_filter(wanted: FrameFormat) -> str:
     return ",".join([f"fps={wanted.fps}:eof_action=pass", *steps] if wanted.fps else steps)
 
 
+def _sound_filter(channel: int | None) -> str:
+    if channel is not None:
+        return f"aformat=flt,pan=stereo|c0=c{channel}|c1=c{channel}"
+    # At the level of a mono downmix: ffmpeg's own would be louder for floats, its upmix quieter.
+    narrow = "aresample=rematrix_maxval=1,aformat=flt:channel_layouts=mono|stereo"
+    return f"{narrow},pan=stereo|FL=FL+FC|FR=FR+FC"
+
+
 def _run(
     request: DecodeRequest, log: FfmpegLog, limits: Options, cancelled: Event
 ) -> Generator[Frames | Samples, None, tuple[int, float]]:
@@ -232,9 +251,9 @@ def _run(
             outputs.append(("V:0", video, raw | {"vf": _video_filter(wanted)}))  # V: no cover art
         if request.sound:
             rate = {} if request.native_rate else {"ar": SAMPLE_RATE}
-            # A float downmix is otherwise louder than its channels.
-            mono = {"af": "aresample=rematrix_maxval=1", "ac": 1, "f": "f32le"}
-            outputs.append(("a:0", Pipe(stack, (SAMPLES_PER_CHUNK,), np.float32), mono | rate))
+            stereo = {"af": _sound_filter(request.channel), "ac": 2, "f": "f32le"}
+            sound = Pipe(stack, (SAMPLES_PER_CHUNK, 2), np.float32)
+            outputs.append((f"a:{request.track}", sound, stereo | rate))
 
         seconds, measured = 0.0, False
         process = _start(request, limits, stack, outputs, log)
@@ -256,7 +275,7 @@ def _run(
             else:
                 sample_rate = log.sample_rate if request.native_rate else SAMPLE_RATE
                 seconds = max(seconds, pipe.items / sample_rate)
-                yield Samples(chunk, sample_rate)
+                yield Samples(chunk, sample_rate, request.track)
             # A header can understate the length. Counting frames overstates it a little.
             _check_length(min(0.9 * seconds, seconds - 1) if pipe.items > 1 else 0, limits)
         return process.status, seconds

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from threading import Event
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from mintood.extract.media.decode import (
     decode,
     divide_cores,
 )
+from mintood.extract.media.downmix import downmix, is_silent, power
 from mintood.extract.media.ffmpeg_process import ClipError
 from mintood.extract.options import Options
 from mintood.extract.pipeline.batcher import NOT_FINITE, Batcher
@@ -28,8 +30,12 @@ from mintood.extract.pipeline.pool import stream
 from mintood.runtime.progress import progress
 from mintood.store.features import FEATURES
 from mintood.store.memory import ArrayCache
+from mintood.store.recipe import Recipe
 from mintood.store.record import Record
 from mintood.store.shards import FLUSH_SECONDS
+
+SILENT = "silent"
+"""The cache has an empty array of this name for each clip with no sound."""
 
 
 class PendingClip(NamedTuple):
@@ -49,6 +55,13 @@ class _Decoded(NamedTuple):
     """By feature."""
     is_last: bool
     error: ClipError | None = None
+    is_silent: bool = False
+
+
+def sound_request(media: Media, record: Record, recipe: Recipe) -> DecodeRequest:
+    """The request for a clip's sound alone, at 16 kHz."""
+    span, all_tracks = (record.start, record.end), recipe.downmix == "voice"
+    return DecodeRequest(media, *span, sound=True, channel=record.channel, all_tracks=all_tracks)
 
 
 def probe_clip(clip: PendingClip, options: Options) -> str | None:
@@ -107,29 +120,32 @@ class MediaPass:
         by_format: dict[FrameFormat | None, list[str]] = defaultdict(list)
         for name in clip.needing("frames"):
             by_format[self.encoders[name].frame_format].append(name)
-        span = clip.record.start, clip.record.end
+        request = sound_request(clip.media, clip.record, self.encoders.recipe)
+        request = replace(request, native_rate=self.uses_librosa, threads=self.threads)
         sound = []
         try:
             for run, frame_format in enumerate([*by_format] or [None]):
                 wants_sound = not run and bool(clip.needing("sound"))
-                request = DecodeRequest(
-                    clip.media, *span, frame_format, wants_sound, self.uses_librosa, self.threads
-                )
+                request = replace(request, frame_format=frame_format, sound=wants_sound)
                 for chunk in decode(request, self.options, cancelled):
                     if isinstance(chunk, Frames):
                         frames = dict.fromkeys(by_format[frame_format], chunk.pixels)
                         yield _Decoded(number, frames, is_last=False)
                     else:
                         sound.append(chunk)
-            samples = _at_16_khz(sound)
+            samples = at_16_khz(sound, request.all_tracks)
         except ClipError as error:
             yield _Decoded(number, {}, is_last=True, error=error)
             return
         names = clip.needing("sound") if len(samples) else []
-        yield _Decoded(number, {name: self.encoders[name].windows(samples) for name in names}, True)
+        windows = {name: self.encoders[name].windows(samples) for name in names}
+        silent = bool(clip.needing("sound")) and is_silent(power(samples))
+        yield _Decoded(number, windows, is_last=True, is_silent=silent)
 
     def _batch(self, decoded: _Decoded) -> None:
         clip = self.clips[decoded.clip]
+        if decoded.is_silent:
+            self.cache.add(SILENT, clip.record.sound_key(self.encoders.recipe), np.empty((0, 1)))
         for name in clip.features:
             self.batchers[name].add(decoded.clip, decoded.pieces.get(name, ()))
             if decoded.error:
@@ -152,10 +168,10 @@ class MediaPass:
             self.failures[record.media] = NOT_FINITE.format(name)
 
 
-def _at_16_khz(chunks: list[Samples]) -> np.ndarray:
-    samples = np.concatenate([np.empty(0, np.float32), *(chunk.samples for chunk in chunks)])
-    if not np.isfinite(samples).all():
+def at_16_khz(chunks: list[Samples], find_voice: bool) -> np.ndarray:
+    if not all(np.isfinite(chunk.stereo).all() for chunk in chunks):
         raise ClipError("its sound has samples that are not finite: export it again")
+    samples = downmix(chunks, find_voice)
     if chunks and chunks[0].rate != SAMPLE_RATE:
         import librosa
 

@@ -13,6 +13,7 @@ from mintood.extract.pipeline.media_pass import MediaPass, PendingClip, probe_cl
 from mintood.extract.pipeline.segment import cut_at_pauses
 from mintood.extract.pipeline.text_pass import TextPass
 from mintood.extract.sources.rows import AUDIO_SUFFIXES, Row
+from mintood.extract.sources.trial import spread
 from mintood.extract.sources.walk import cut_suffix
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.signals import deferred_stop
@@ -104,6 +105,7 @@ class ExtractionTask:
         records = [to_record(row, digests.known.get(row.path or "")) for row in self.rows]
         is_cut = self.recipe.segment == "pauses"
         clips = [] if is_cut else self.pending_media(records, digests.paths(), cache)
+        records = [self._transcribed(record, cache) for record in records]
         transcripts = max(map(len, self.pending_text(records, cache).values()), default=0)
         return {*digests.unread, *(str(clip.media) for clip in clips)}, transcripts
 
@@ -157,8 +159,11 @@ class ExtractionTask:
                     failures.append(Failure(row.id, reason))
             if self.recipe.segment == "pauses":
                 recordings = [record for _, record in records]
-                records, uncut = cut_at_pauses(recordings, media, cache, self.options)
+                records, uncut = cut_at_pauses(recordings, media, cache, self.recipe, self.options)
                 failures += uncut
+                if self.options.limit:
+                    chosen = spread([record for _, record in records], self.options.limit)
+                    records = [records[at] for at in chosen]
         return TaskResult(records, failures), media
 
     def _paths_to_read(self) -> list[str]:
@@ -220,7 +225,7 @@ def to_record(row: Row, content: str | None) -> Record:
     """A row as the store keeps it. `content` is its file's digest."""
     transcript = row.transcript and row.transcript.strip()
     fields = row.start, row.end, transcript, False, row.label, row.split, row.columns
-    return Record(row.id, row.file, content, *fields)
+    return Record(row.id, row.file, content, *fields, row.channel)
 
 
 def too_many_failed(failures: Sequence[Failure], total: int, options: Options) -> bool:

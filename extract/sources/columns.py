@@ -2,37 +2,25 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mintood.extract.sources.walk import MEDIA_SUFFIXES, cut_suffix
+from mintood.extract.sources.channels import is_channel
+from mintood.extract.sources.headings import (
+    CORPUS_KEYS,
+    HEADINGS,
+    NotAClipTable,
+    heading_key,
+    is_media_name,
+    is_sentence,
+)
+from mintood.extract.sources.templates import fill_template, template_fields
+from mintood.extract.sources.times import find_loose_times, holds_dates, unused_times
 from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.tables import Table
 from mintood.store.columns import SYNONYMS, headings_for
 
-# As `heading_key` spells them. Of two in one table, the earlier here is taken.
-_SYNONYMS = {
-    "id": "id uid clipid sampleid segmentid uttid utteranceid",
-    "file": "filename file filepath path videofile videofilename videopath audiofile audiofilename"
-    " audiofilepath audiopath mediafile mediapath wavfile wavfilename wavpath clippath clipname"
-    " videoname video audio media wav clip recording",
-    "text": "text transcript transcription sentence utterance query caption subtitle",
-    "label": "label intent intentlabel intentname labelname class classname category dialogueact"
-    " dialogact act da emotion sentiment",
-    "split": "split subset partition set",
-    "start": "start starttime begin begintime starts startsec startseconds starttimes startms"
-    " starttimems starttimesec starttimeseconds beginms",
-    "end": "end endtime stop stoptime ends endsec endseconds endtimes endms"
-    " endtimems endtimesec endtimeseconds stopms",
-}
-_HEADINGS = {role: names.split() for role, names in _SYNONYMS.items()}
-_CORPUS_KEYS = (("season", "episode", "clip"), ("dialogueid", "utteranceid"))
-_KNOWN = {name for names in (*_HEADINGS.values(), *_CORPUS_KEYS) for name in names}
-_SAMPLE_ROWS = 200
-
-
-class NotAClipTable(MintoodError):
-    """The table may be about something else, such as the speakers."""
+_MEASURE = re.compile(r"-?\d+\.\d*[1-9]")
 
 
 @dataclass(frozen=True)
@@ -42,15 +30,7 @@ class Columns:
     """The columns that together name a clip of MIntRec (three) or MELD (two), if it is theirs."""
     others: dict[str, int]
     notes: list[str]
-
-
-def heading_key(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading.casefold())
-
-
-def is_heading(cell: str, chosen: Mapping[str, str]) -> bool:
-    key = heading_key(cell)
-    return key in _KNOWN or (key != "" and key in map(heading_key, chosen.values()))
+    unused_times: list[str]
 
 
 def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
@@ -58,7 +38,7 @@ def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
     chosen = {}
     for given, heading in columns.items():
         role = "file" if heading_key(given) == "filename" else heading_key(given)
-        if role not in (roles := [*_HEADINGS, *SYNONYMS]):
+        if role not in (roles := [*HEADINGS, *SYNONYMS]):
             raise UsageError(
                 f"--column {given}={heading}: {given} is not a role. Use {', '.join(roles)}."
             )
@@ -66,64 +46,91 @@ def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
     return chosen
 
 
+def with_file_names(table: Table, template: str) -> Table:
+    """With a column of the names that `--column file=` makes, if that is a template."""
+    if template in table.header or not (fields := template_fields(template)):
+        return table
+    indexes = [_find(table, "file", field) for field in fields]
+    names = [fill_template(template, (cells[i] for i in indexes)) for _, cells in table.rows]
+    return table.with_columns({template: names})
+
+
 def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
-    if any(map(_is_media_name, table.header)):
+    fields = template_fields(template := chosen.get("file", ""))
+    if any(is_media_name(heading) for heading in table.header if heading != template):
         raise MintoodError(
             f"{table.path} begins with a clip ({format_list(table.header)}). Add a header such as"
             " file_name,text,label."
         )
     keys = [heading_key(heading) for heading in table.header]
     roles = {role: _find(table, role, heading) for role, heading in chosen.items() if heading}
-    corpus = next((names for names in _CORPUS_KEYS if set(names) <= set(keys)), ())
+    corpus = next((names for names in CORPUS_KEYS if set(names) <= set(keys)), ())
     key = tuple(map(keys.index, corpus))
-    if key and _mostly(table, key[-1], _is_media_name):
+    if key and table.mostly(key[-1], is_media_name):
         key = ()
+
+    def free() -> list[int]:
+        return [i for i in range(len(keys)) if i not in key and i not in roles.values()]
+
     notes = []
-    for role, names in _HEADINGS.items():
-        if role in chosen:
+    for role, names in HEADINGS.items():
+        found = [i for name in names for i in free() if keys[i] == name]
+        if role in chosen or role == "duration" or not found:
             continue
-        free = [i for i in range(len(keys)) if i not in key and i not in roles.values()]
-        found = [i for name in names for i in free if keys[i] == name]
-        if not found or (role == "id" and _counts_turns(table, found[0])):
+        name = table.header[found[0]]
+        if role == "id" and _repeats_by_design(table, found[0], fields):
             continue
         if role in ("start", "end") and key:
-            name = table.header[found[0]]
             notes.append(f"{name} is the episode's time, and unused without --column {role}={name}")
-            continue
-        roles[role] = _only(table, [i for i in found if keys[i] == keys[found[0]]])
-        if found[1:]:
-            other = table.header[found[1]]
-            notes.append(f"{other} could be the {role} too: --column {role}={other} chooses it")
+        elif role in ("start", "end") and holds_dates(table, found[0]):
+            notes.append(f"{name} holds dates, which cut no clip")
+        elif role == "channel" and not table.mostly(found[0], is_channel):
+            notes.append(f"{name} names no channel of the sound, such as 0 or left")
+        else:
+            roles[role] = _only(table, [i for i in found if keys[i] == keys[found[0]]])
+            if found[1:]:
+                other = table.header[found[1]]
+                notes.append(f"{other} could be the {role} too: --column {role}={other} chooses it")
 
-    free = [i for i in range(len(keys)) if i not in key and i not in roles.values()]
     if "file" not in roles and "file" not in chosen:
-        naming = [i for i in free if _mostly(table, i, _is_media_name)]
-        if len(naming) == 1:
-            roles["file"] = naming[0]
-            free.remove(naming[0])
+        naming = [i for i in free() if table.mostly(i, is_media_name)]
+        roles |= {"file": naming[0]} if len(naming) == 1 else {}
+    roles |= {} if key else find_loose_times(table, free(), roles, chosen)
     if "text" not in roles and "text" not in chosen:
-        _refuse_unassigned_text(table, free)
-    if not key and not roles.keys() & {"id", "file", "text"}:
+        _refuse_unassigned_text(table, free())
+    if not key and not roles.keys() & {"id", "file", "text"} and not _labels_spans(roles):
         raise NotAClipTable(
             f"{table.path} has no column of files or text among {format_list(table.header, 12)}. "
             "Add a header such as file_name,text,label, or name one with --column file=NAME."
         )
     if "file" in roles:
         key = ()
-    if "start" in roles and "end" not in roles and "end" not in chosen and "duration" in keys:
-        roles["duration"] = keys.index("duration")
 
-    used = ", ".join(f"{role}={table.header[roles[role]]}" for role in _HEADINGS if role in roles)
+    used = ", ".join(f"{role}={table.header[roles[role]]}" for role in HEADINGS if role in roles)
     if "label" not in roles and "label" not in chosen:
         notes.append("no label column; name one with --column label=NAME")
+    elif "label" not in chosen and table.mostly(roles["label"], _MEASURE.fullmatch):
+        notes.append("the labels are decimals, each a class; --column label=NAME takes other ones")
+    unused = [] if chosen.get("start") == "" else unused_times(table, roles)
     others = _name_others(table, roles, chosen)
-    return Columns(roles, key, others, [f"columns {used or 'none'}", *notes])
+    return Columns(roles, key, others, [f"columns {used or 'none'}", *notes], unused)
 
 
-def _counts_turns(table: Table, index: int) -> bool:
-    """Whether a column such as `utterance_id` starts anew in each dialogue."""
-    is_turn = headings_for("dialogue", table.header) and headings_for("turn", [table.header[index]])
-    return bool(is_turn) and len({cells[index] for _, cells in table.rows}) < len(table.rows)
+def _labels_spans(roles: Mapping[str, int]) -> bool:
+    return "start" in roles and bool(roles.keys() & {"end", "duration"})
+
+
+def _repeats_by_design(table: Table, index: int, fields: list[str]) -> bool:
+    """Whether a column such as `utterance_id` starts anew in each dialogue, or is only a part of
+    the file's name.
+    """
+    heading = table.header[index]
+    is_turn = headings_for("dialogue", table.header) and headings_for("turn", [heading])
+    is_part = heading_key(heading) in map(heading_key, fields)
+    repeats = (is_turn or is_part) and len({cells[index] for _, cells in table.rows}) < len(
+        table.rows
+    )
+    return bool(repeats) or (is_part and len(fields) > 1)
 
 
 def _find(table: Table, role: str, heading: str) -> int:
@@ -150,7 +157,7 @@ def _only(table: Table, same_name: list[int]) -> int:
 def _refuse_unassigned_text(table: Table, free: list[int]) -> None:
     """Transcribing clips whose words are in the table would waste hours and lose accuracy."""
     for index in free:
-        if _mostly(table, index, _is_sentence):
+        if table.mostly(index, is_sentence):
             name = table.header[index]
             raise MintoodError(
                 f"{table.path} has no text column, but {name!r} holds sentences. Give"
@@ -159,29 +166,18 @@ def _refuse_unassigned_text(table: Table, free: list[int]) -> None:
             )
 
 
-def _mostly(table: Table, index: int, test: Callable[[str], bool]) -> bool:
-    step = len(table.rows) // _SAMPLE_ROWS + 1
-    sample = [cells[index] for _, cells in table.rows[::step] if cells[index]]
-    return 2 * sum(map(test, sample)) > len(sample)
-
-
-def _is_media_name(cell: str) -> bool:
-    return cut_suffix(cell)[1] in MEDIA_SUFFIXES
-
-
-def _is_sentence(cell: str) -> bool:
-    # Chinese and Japanese have no spaces between words.
-    words = re.findall(r"[\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]\S*", cell)
-    return len(words) >= 3 and not _is_media_name(cell)
-
-
 def _name_others(
     table: Table, roles: Mapping[str, int], chosen: Mapping[str, str]
 ) -> dict[str, int]:
-    """A column that is `chosen` as the dialogue, turn or speaker is kept under that name too."""
+    """A column that is `chosen` as the dialogue, turn or speaker is kept under that name too.
+
+    The channel's is kept as well, to group by.
+    """
     others = {role: roles[role] for role in SYNONYMS if role in roles}
     used = {
-        roles[role] for role in roles if role not in SYNONYMS or table.header[roles[role]] == role
+        index
+        for role, index in roles.items()
+        if role != "channel" and (role not in SYNONYMS or table.header[index] == role)
     }
     unwanted = [role for role in SYNONYMS if chosen.get(role) == ""]
     ignored = {heading for role in unwanted for heading in headings_for(role, table.header)}

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mintood.extract.sources.columns import heading_key
 from mintood.extract.sources.entries import Entry, ParsedTable
+from mintood.extract.sources.headings import heading_key
 from mintood.extract.sources.matching import MediaIndex
 from mintood.extract.sources.splits import split_mentioned, split_named, split_of_folder
 from mintood.runtime.errors import MintoodError
@@ -59,7 +59,7 @@ def _numbers_restart(tables: Sequence[ParsedTable], entries: Sequence[Entry]) ->
     """Whether these are MELD's own tables, in which each split counts its dialogues from 0."""
     if any(len(table.columns.key) != 2 for table in tables):
         return False
-    headings = {heading_key(heading) for table in tables for heading in table.header}
+    headings = {heading_key(heading) for parsed in tables for heading in parsed.table.header}
     if "sentiment" in headings and not headings & {"label", "dialogueact", "dialogact", "da"}:
         return True
     return len({(e.key, e.split) for e in entries}) > len({e.key for e in entries})

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mintood.extract.sources.captions import Captions
-from mintood.extract.sources.discovery import note_unread
 from mintood.extract.sources.rows import Listing, Row
 from mintood.extract.sources.splits import split_named
 from mintood.extract.sources.walk import Tree, portable
@@ -14,14 +13,19 @@ from mintood.runtime.labels import merge_spellings
 _CONTAINERS = {"audio", "clip", "data", "file", "media", "raw_data", "recording", "video", "wav"}
 
 
-def list_file(path: Path, captions: Captions | None = None) -> Listing:
-    """`captions` are those of its folder, if that has been listed."""
-    name = portable(path.name)
-    transcript = (captions or Captions.beside([str(path)])).transcript(str(path))
-    return Listing([Row(name, name, str(path), transcript=transcript)], ["one media file"])
+def list_file(path: Path, captions: Captions) -> Listing:
+    """`captions` are those of its folder."""
+    return Listing([_row(portable(path.name), str(path), captions)], ["one media file"])
 
 
-def list_folders(tree: Tree) -> Listing:
+def _row(
+    name: str, path: str, captions: Captions, label: str | None = None, split: str | None = None
+) -> Row:
+    words, columns = captions.transcript(path)
+    return Row(name, name, path, transcript=words, label=label, split=split, columns=columns)
+
+
+def list_folders(tree: Tree, captions: Captions) -> Listing:
     if tree.unreadable:
         raise MintoodError(
             f"{tree.root}: cannot list {format_list(tree.unreadable)}. Make it readable or move it "
@@ -35,14 +39,12 @@ def list_folders(tree: Tree) -> Listing:
     splits, below = _take_splits(set(folders))
     labels, notes = _take_labels(below)
     spellings, merged = merge_spellings([labels[folder] for folder in folders])
-    captions = Captions(tree.captions)
     rows = [
-        Row(name, name, path, transcript=captions.transcript(path), label=label, split=splits[dir])
+        _row(name, path, captions, label, splits[dir])
         for (name, path), dir, label in zip(tree.media.items(), folders, spellings, strict=True)
     ]
     layout = "split/" * any(splits.values()) + "label/" * any(labels.values())
     notes.insert(0, f"no table: read as {layout}clip" if layout else "no table: unlabelled clips")
-    notes += note_unread(tree, ())
     return Listing(rows, notes + merged)
 
 

@@ -1,21 +1,42 @@
 """Tell what kind of source this is, and list it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mintood.extract.sources.captions import cut_at_subtitles
-from mintood.extract.sources.columns import NotAClipTable, check_roles
-from mintood.extract.sources.discovery import choose_tables, is_metadata, note_unread
+from mintood.extract.media.containers import is_media
+from mintood.extract.sources.captions import Captions, cut_at_subtitles
+from mintood.extract.sources.columns import check_roles
+from mintood.extract.sources.discovery import Discovery, Tables, is_metadata
 from mintood.extract.sources.folders import list_file, list_folders
+from mintood.extract.sources.formats.reader import TableReader
+from mintood.extract.sources.headings import (
+    CORPUS_KEYS,
+    NotAClipTable,
+    heading_key,
+    is_media_name,
+    roles_of,
+)
+from mintood.extract.sources.iemocap import read_iemocap, with_turns
+from mintood.extract.sources.odd_media import with_odd_media
 from mintood.extract.sources.rows import Listing
 from mintood.extract.sources.splits import split_mentioned
 from mintood.extract.sources.tabular import list_tables
-from mintood.extract.sources.walk import MEDIA_SUFFIXES, portable, walk
+from mintood.extract.sources.walk import (
+    ALL_TABLE_SUFFIXES,
+    CAPTION_SUFFIXES,
+    MEDIA_SUFFIXES,
+    Tree,
+    portable,
+    walk,
+)
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.limits import check_classes
-from mintood.runtime.tables import TABLE_SUFFIXES, UNREAD_TABLE_SUFFIXES
+from mintood.runtime.tables import Table
+
+STRAY_DEPTH = 2
+"""How many folders down media is looked for, beside a table that seems to be text alone."""
 
 
 def list_source(
@@ -25,17 +46,21 @@ def list_source(
     media_root: Path | None = None,
     need_media: bool = True,
     subtitles: bool = False,
+    language: str | None = None,
 ) -> Listing:
     """List the clips of a folder, a table or one media file.
 
     `columns` maps a role to its heading, or to "" for no such column. A table's files are looked
     for under `media_root`, or else beside it. Without `need_media`, media that is missing or
-    ambiguous is no error. With `subtitles`, each cue of a recording's subtitles is a clip.
+    ambiguous is no error. With `subtitles`, each cue of a recording's subtitles is a clip, and
+    `language` chooses among several.
     """
-    chosen = check_roles(columns)
+    lister = _Lister(
+        check_roles(columns), media_root and media_root.absolute(), need_media, language
+    )
     try:
-        listing = _list(source.absolute(), chosen, media_root and media_root.absolute(), need_media)
-        rows = cut_at_subtitles(listing.rows) if subtitles else listing.rows
+        listing, captions = lister.list(source.absolute())
+        rows, notes = cut_at_subtitles(listing.rows, captions) if subtitles else (listing.rows, [])
     except OSError as error:
         raise MintoodError(
             f"{error.filename} cannot be read: {error.strerror}. Check its permissions."
@@ -46,46 +71,128 @@ def list_source(
             "once."
         )
     check_classes(source, len({row.label for row in rows} - {None}))
-    return replace(listing, rows=rows, notes=list(dict.fromkeys(map(portable, listing.notes))))
-
-
-def _list(
-    source: Path, chosen: Mapping[str, str], media_root: Path | None, need_media: bool
-) -> Listing:
-    if not source.exists():
-        raise MintoodError(f"{source} does not exist. Give a folder, a table or a media file.")
-    if media_root and need_media and not media_root.is_dir():
-        raise MintoodError(f"--media-root {media_root} is not a folder. Check that it is mounted.")
-
-    suffix = source.suffix.lower()
+    notes = [*listing.notes, *notes, *captions.notes(subtitles)]
     if source.is_dir():
-        tree = walk(source)
-        if tables := choose_tables(tree):
-            media = walk(media_root) if media_root else tree
+        notes += lister.note_unread(listing, captions)
+    return replace(listing, rows=rows, notes=list(dict.fromkeys(map(portable, notes))))
+
+
+class _Lister:
+    def __init__(
+        self,
+        chosen: Mapping[str, str],
+        media_root: Path | None,
+        need_media: bool,
+        language: str | None,
+    ) -> None:
+        self.chosen, self.media_root = chosen, media_root
+        self.need_media, self.language = need_media, language
+        self.read = TableReader(chosen)
+
+    def list(self, source: Path) -> tuple[Listing, Captions]:
+        """Also returns the captions of the tree in which the clips lie."""
+        root, suffix = self.media_root, source.suffix.lower()
+        if not source.exists():
+            raise MintoodError(f"{source} does not exist. Give a folder, a table or a media file.")
+        if root and self.need_media and not root.is_dir():
+            raise MintoodError(f"--media-root {root} is not a folder. Check that it is mounted.")
+        if source.is_dir():
+            return self._list_folder(source)
+        if suffix in ALL_TABLE_SUFFIXES or suffix in CAPTION_SUFFIXES:
+            is_stray = not root and not _names_media(self.read(source), self.chosen)
+            if not is_stray:
+                tree = self._walk(root or source.parent)
+            else:
+                tree = walk(source.parent, STRAY_DEPTH) if self.need_media else Tree(source.parent)
+            return self._list_tables({source: split_mentioned(source.stem)}, tree, is_stray)
+        if suffix not in MEDIA_SUFFIXES and not (source.is_file() and is_media(str(source))):
+            raise MintoodError(
+                f"{source} is neither video, audio nor a table (such as .csv, .json or .xlsx). "
+                "Unpack it if it is an archive, or give it the suffix of its format."
+            )
+        self._refuse_table_options(source)
+        captions = Captions(walk(source.parent, depth=0), self.language)
+        return list_file(source, captions), captions
+
+    def note_unread(self, listing: Listing, captions: Captions) -> Sequence[str]:
+        """What a folder holds besides."""
+        notes = [*self._discovery.note_unread(listing.tables, captions.used)]
+        tree = captions.sidecars.tree
+        read = {*captions.used, *map(str, listing.tables), *(row.path for row in listing.rows)}
+        stray = sorted({*tree.captions} - read - captions.sidecars.owned) if tree.media else []
+        others = sorted(name for name, path in tree.others.items() if path not in read)
+        for kind, names in (
+            (
+                "text files that match no recording",
+                [x.removeprefix(f"{tree.root}/") for x in stray],
+            ),
+            ("files that are no media", [x for x in others if not x.endswith((".h5", ".md"))]),
+        ):
+            if names and self.need_media:
+                notes.append(f"{kind} ({len(names):,}): {format_list(names, 3)}")
+        return notes
+
+    def _walk(self, root: Path) -> Tree:
+        return with_odd_media(walk(root))
+
+    def _list_folder(self, source: Path) -> tuple[Listing, Captions]:
+        tree = self._walk(source)
+        media = self._walk(self.media_root) if self.media_root else tree
+        captions = Captions(tree, self.language)
+        self._discovery = Discovery(captions.sidecars, media, self.read)
+        for tables in self._discovery.manifests():
             try:
-                listing = list_tables(tables, chosen, media, need_media=need_media)
-                return replace(listing, notes=listing.notes + note_unread(tree, tables))
+                return self._list_tables(tables, media)
             except NotAClipTable:
                 is_unrelated = all(
                     split is None and not is_metadata(path) for path, split in tables.items()
                 )
                 if not (is_unrelated and tree.media):
                     raise
-        listing = list_folders(tree)
-    elif suffix in MEDIA_SUFFIXES:
-        listing = list_file(source)
-    elif suffix in TABLE_SUFFIXES | UNREAD_TABLE_SUFFIXES | {".txt"}:
-        tables = {source: split_mentioned(source.stem)}
-        beside = walk(media_root) if media_root else source.parent
-        return list_tables(tables, chosen, beside, need_media=need_media)
-    else:
-        raise MintoodError(
-            f"{source} is not named like video, audio or a table (.csv, .tsv, .jsonl, .xlsx)."
-            " Unpack it if it is an archive, or give it the suffix of its format."
+        if found := read_iemocap(tree):
+            captions = Captions(found[1])
+            listing = list_tables(
+                [(found[0], None)], self.chosen, captions, need_media=self.need_media
+            )
+            return replace(listing, tables=[]), captions
+        if tables := self._discovery.span_files():
+            return self._list_tables(tables, media)
+        listing = list_folders(tree, captions)
+        self._refuse_table_options(source)
+        return listing, captions
+
+    def _list_tables(
+        self, paths: Tables, media: Tree, is_stray: bool = False
+    ) -> tuple[Listing, Captions]:
+        tables = self.read.read_all(paths)
+        if found := read_iemocap(media):
+            joined = [with_turns(table, found[0], self.chosen) for table in tables]
+            tables, media = (joined, found[1]) if joined != tables else (tables, media)
+        captions, given = (
+            Captions(media, self.language),
+            [*zip(tables, paths.values(), strict=True)],
         )
-    if media_root or any(chosen.values()):
-        raise MintoodError(
-            f"{source} has no table for --column or --media-root to apply to. Leave the option"
-            " out, or give the table as SOURCE."
-        )
-    return listing
+        need_media = self.need_media
+        return list_tables(
+            given, self.chosen, captions, need_media=need_media, is_stray=is_stray
+        ), captions
+
+    def _refuse_table_options(self, source: Path) -> None:
+        if self.media_root or any(self.chosen.values()):
+            raise MintoodError(
+                f"{source} has no table for --column or --media-root to apply to. Leave the option"
+                " out, or give the table as SOURCE."
+            )
+
+
+def _names_media(table: Table, chosen: Mapping[str, str]) -> bool:
+    """If not, its folder is not walked in full: a table of text may lie anywhere."""
+    if "file" in chosen:
+        return bool(chosen["file"])
+    roles, keys = roles_of(table.header), {*map(heading_key, table.header)}
+    return (
+        "file" in roles
+        or not ("text" in roles or chosen.get("text"))
+        or any(keys >= {*names} for names in CORPUS_KEYS)
+        or any(table.mostly(index, is_media_name) for index in range(len(table.header)))
+    )

@@ -1,14 +1,21 @@
 """Find the files that a table's cells name, however loosely, and never by a guess."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from mintood.extract.sources.entries import Entry
+from mintood.extract.sources.rows import AUDIO_SUFFIXES
 from mintood.extract.sources.splits import split_of_folder
 from mintood.extract.sources.walk import MEDIA_SUFFIXES, Tree, cut_suffix, portable
+
+_URL = re.compile(r"(?:/data/local-files/\?d=|\w+://[^?]*\?d=|\w+://[^/]*)([^?]*)")
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?[-_]")
+"""What a labelling tool puts before the name of a file that it is given."""
 
 
 class MediaIndex:
@@ -21,9 +28,25 @@ class MediaIndex:
     def _by_ending(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for file in self.tree.media:
-            for ending in _endings(stem_of(file)):
+            stem = cut_suffix(file)[0].casefold()
+            for ending in _endings(stem):
                 index[ending].append(file)
+            if cut_suffix(file)[1] not in MEDIA_SUFFIXES and stem != file.casefold():
+                for ending in _endings(file.casefold()):
+                    index[ending].append(file)
         return index
+
+    @cached_property
+    def _by_upload_name(self) -> dict[tuple[str, bool], list[str]]:
+        index = defaultdict(list)
+        for file in self.tree.media:
+            index[_upload_name(file)].append(file)
+        return index
+
+    def uploaded_as(self, name: str) -> list[str]:
+        """The files that have this name but for an upload's prefix, on either side."""
+        plain, is_prefixed = _upload_name(name)
+        return self._by_upload_name.get((plain, not is_prefixed), [])
 
     @cached_property
     def folder_splits(self) -> set[str | None]:
@@ -65,8 +88,12 @@ def match_files(entries: Sequence[Entry], index: MediaIndex, *, need_media: bool
         candidates = [index.ending_in(posixpath.basename(entry.file or "")) for entry in lost]
     found = []
     for entry, files in zip(lost, candidates, strict=True):
+        files = files or index.uploaded_as(entry.file or "")
         if entry.split and entry.split in index.folder_splits:
             files = [file for file in files if split_of_folder(file) in (entry.split, None)]
+        videos = [file for file in files if cut_suffix(file)[1] not in AUDIO_SUFFIXES]
+        if len(videos) == 1 and len({cut_suffix(file)[1] for file in files}) == len(files):
+            files = videos  # the others are its sound
         if len(files) == 1:
             found.append((entry, files[0]))
         elif files and need_media:
@@ -90,6 +117,9 @@ def _folder_under(table: Path, root: Path) -> str:
 
 
 def _tidy(name: str, roots: tuple[str, ...]) -> str:
+    if url := _URL.match(name):
+        name = unquote(url[1])
+        name = name if url[0].startswith("file:") else name.lstrip("/")
     name = posixpath.normpath(name.replace("\\", "/"))
     for root in roots:
         name = name.removeprefix(root)
@@ -111,6 +141,15 @@ def _resembling(name: str, index: MediaIndex) -> list[str]:
     """The files of that name; else those further down; else those that it names from higher up."""
     files = index.named(name) or index.ending_in(name)
     return files or next(filter(None, map(index.named, _endings(name))), [])
+
+
+def _upload_name(name: str) -> tuple[str, bool]:
+    """A file's own name as an upload keeps it, and whether it had a prefix."""
+    name = posixpath.basename(name).casefold()
+    prefix = _UPLOAD_PREFIX.match(name)
+    return re.sub(r"[^-\w.]", "", name[prefix.end() if prefix else 0 :].replace(" ", "_")), bool(
+        prefix
+    )
 
 
 def stem_of(name: str) -> str:

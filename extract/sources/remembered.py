@@ -71,6 +71,9 @@ class SourceReader:
                 media_root=root if self.need_media or (root and root.is_dir()) else None,
                 need_media=self.recipe.modalities != ("text",),
                 subtitles=segment == "subtitles",
+                language=self.recipe[name]["language"]
+                if (name := self.recipe.transcriber)
+                else None,
             )
         except MintoodError as error:
             if not remembered:

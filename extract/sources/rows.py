@@ -7,12 +7,14 @@ from pathlib import Path
 
 AUDIO_SUFFIXES = frozenset(
     {".aac", ".ac3", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mp3"}
-    | {".oga", ".ogg", ".opus", ".sph", ".wav", ".wma"}
+    | {".oga", ".ogg", ".opus", ".sph", ".wav", ".wma", ".3ga", ".aifc", ".ape", ".awb", ".m4b"}
+    | {".mp2", ".spx", ".w64", ".weba", ".wv", ".alaw", ".g722", ".gsm", ".sln16", ".ulaw"}
 )
 VIDEO_SUFFIXES = frozenset(
     {".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
-    | {".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"}
+    | {".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".3g2", ".f4v", ".vob"}
 )
+"""Files with other suffixes are media if ffmpeg says so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class Row:
     """train, dev, test or None."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The table's other columns."""
+    channel: int | None = None
+    """The only channel to hear, from 0."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Listing:
     """Media files that no row names."""
     tables: list[Path] = field(default_factory=list)
     """The tables that were read."""
+    unused_times: list[str] = field(default_factory=list)
+    """The columns that look like times in a recording, and cut no clip."""
 
 
 def sentence_id(text: str) -> str:
@@ -54,12 +60,13 @@ def sentence_id(text: str) -> str:
 
 def recording_id(id: str) -> str:
     """The name that `span_id` was given."""
-    return id.partition("#t=")[0]
+    return id.partition("#t=")[0].partition("#channel=")[0]
 
 
-def span_id(name: str, start: float | None, end: float | None) -> str:
-    """`name#t=START,END`, to the millisecond; a whole file keeps its name."""
+def span_id(name: str, start: float | None, end: float | None, channel: int | None = None) -> str:
+    """`name#t=START,END&channel=N`, to the millisecond; a whole file keeps its name."""
     if start is None and end is None:
-        return name
+        return name if channel is None else f"{name}#channel={channel}"
     times = [start or 0.0] if end is None else [start or 0.0, end]
-    return f"{name}#t=" + ",".join(f"{time:.3f}".rstrip("0").rstrip(".") for time in times)
+    span = f"{name}#t=" + ",".join(f"{time:.3f}".rstrip("0").rstrip(".") for time in times)
+    return span if channel is None else f"{span}&channel={channel}"

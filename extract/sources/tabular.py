@@ -1,58 +1,67 @@
 """Sources that have tables: join their rows to the media, and give each an id."""
 
+import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
 
-from mintood.extract.sources.captions import Captions
+from mintood.extract.sources.captions import Captions, with_speaker
 from mintood.extract.sources.corpora import match_corpus
 from mintood.extract.sources.entries import Entry, ParsedTable, parse_table
+from mintood.extract.sources.headings import NotAClipTable, role_of
 from mintood.extract.sources.matching import MediaIndex, match_files
+from mintood.extract.sources.naming import find_template, own_recording
 from mintood.extract.sources.rows import Listing, Row, sentence_id, span_id
-from mintood.extract.sources.walk import Tree, walk
+from mintood.extract.sources.splits import split_named
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.labels import merge_spellings
+from mintood.runtime.tables import Table
+
+MAX_TABLES_SHOWN = 3
 
 
 def list_tables(
-    files: Mapping[Path, str | None],
+    given: Sequence[tuple[Table, str | None]],
     chosen: Mapping[str, str],
-    media: Tree | Path,
+    captions: Captions,
     *,
     need_media: bool,
+    is_stray: bool = False,
 ) -> Listing:
-    """List the tables in `files`, each with its split. `chosen` is `--column`.
+    """List tables, each beside its split. `chosen` is `--column`.
 
-    `media` is the tree in which the clips lie. A mere folder is walked only if a table names
-    files: a table of text may lie anywhere, in a home folder too.
+    The clips lie in the tree of `captions`. With `is_stray`, that merely has the table in it, as a
+    home folder may, and its media need not be the table's.
     """
-    tables = [parse_table(path, split, chosen) for path, split in files.items()]
+    tree = captions.sidecars.tree
+    index = MediaIndex(replace(tree, media={}) if chosen.get("file") == "" else tree)
+    tables = [_parse(table, split, chosen, index, need_media) for table, split in given]
     entries = [entry for table in tables for entry in table.entries]
     if not entries:
         raise MintoodError(
-            f"{format_list(list(files))} has a header and no rows. Add one for each clip."
+            f"{format_list([table.path for table, _ in given])} has a header and no rows. Add one "
+            "for each clip."
         )
-    notes = [note for table in tables for note in table.notes]
+    notes = [note for n, x in enumerate(tables) for note in x.notes[n >= MAX_TABLES_SHOWN :]]
+    if len(tables) > MAX_TABLES_SHOWN:
+        notes.append(f"{len(tables):,} tables in all, with {len(entries):,} rows")
 
-    tree = media if isinstance(media, Tree) else Tree(media)
-    if chosen.get("file") == "":
-        tree = Tree(tree.root)
-    elif isinstance(media, Path) and any(map(_names_media, tables)):
-        tree = walk(media)
-    notes += _find_media(tables, MediaIndex(tree), need_media)
-    captions = Captions(tree.captions)
+    notes += _find_media(tables, index, need_media, is_stray)
     for entry in entries:
-        if entry.transcript is None and entry.path and entry.start is None and entry.end is None:
-            entry.transcript = captions.transcript(entry.path)
-    if need_media and "start" not in chosen:
-        _refuse_unread_times(tables)
-    for table in tables:
-        if table.entries and all(e.transcript is None and not e.file for e in table.entries):
-            raise MintoodError(
-                f"{table.path} gives neither text nor media. Name the column with --column"
-                " text=NAME or --column file=NAME, or the clips' folder with --media-root."
-            )
+        is_whole = entry.start is None and entry.end is None and entry.channel is None
+        if entry.transcript is None and entry.path and is_whole:
+            entry.transcript, speaker = captions.transcript(entry.path)
+            entry.columns = with_speaker(entry.columns, speaker)
+    for parsed in tables:
+        _check_table(parsed, chosen, need_media)
     if bare := [e.where for e in entries if not e.file and not e.transcript]:
         notes.append(f"neither text nor media is given by {format_list(bare, 3)}")
+    if several := [e.where for e in entries if e.label.startswith('["')]:
+        notes.append(f"several labels count as one class of their own: {format_list(several, 3)}")
+    if "split" not in chosen and all(
+        x.split is None and "split" not in x.columns.roles for x in tables
+    ):
+        notes += _take_folders_splits(entries)
 
     labels, merged = merge_spellings([entry.label for entry in entries])
     rows = [
@@ -66,65 +75,149 @@ def list_tables(
             label,
             entry.split,
             entry.columns,
+            entry.channel if entry.file else None,
         )
         for name, label, entry in zip(_assign_ids(entries), labels, entries, strict=True)
     ]
-    if not need_media or not tree.media:
-        return Listing(rows, notes + merged, tables=[*files])
-    if tree.unreadable:
-        notes.append(f"folders that cannot be listed: {format_list(tree.unreadable)}")
+    listing = Listing(rows, notes + merged, tables=[table.path for table, _ in given])
+    if not need_media:
+        return listing
+    if tree.unreadable and not is_stray:
+        listing.notes.append(f"folders that cannot be listed: {format_list(tree.unreadable)}")
+    with_media = [x for x in tables if any(entry.file for entry in x.entries)]
+    if times := [*dict.fromkeys(name for x in with_media for name in x.columns.unused_times)]:
+        listing.notes.append(
+            f"times that cut no clip: {format_list(times)}; if they are the spans, give --column "
+            "start=NAME with end=NAME or duration=NAME"
+        )
     named = {row.file for row in rows}
-    unlisted = [file for file in tree.media if file not in named]
-    return Listing(rows, notes + merged, unlisted, [*files])
+    unlisted = [file for file in index.tree.media if file not in named]
+    return replace(listing, unlisted=unlisted, unused_times=times)
 
 
-def _refuse_unread_times(tables: Sequence[ParsedTable]) -> None:
-    """Rows that share a file and differ in their words are spans of it, under unusual headings."""
-    for table in tables:
-        if len(table.columns.others) < 2 or "start" in table.columns.roles:
-            continue
-        first: dict[str, Entry] = {}
-        for entry in table.entries:
-            other = first.setdefault(entry.path, entry) if entry.id and entry.path else entry
-            if other.transcript != entry.transcript:
-                raise MintoodError(
-                    f"{entry.where} gives {entry.file} other words than line {other.line}. If they "
-                    f"are spans of it, choose among {format_list(list(table.columns.others), 12)} "
-                    "with --column start=NAME --column end=NAME; if not, give --column start=."
-                )
+def _parse(
+    table: Table, split: str | None, chosen: Mapping[str, str], index: MediaIndex, need_media: bool
+) -> ParsedTable:
+    """With no column of files, others may make up their names, or it may be one recording's."""
+    parsed = None
+    with suppress(NotAClipTable):
+        parsed = parse_table(table, split, chosen)
+    if parsed and (parsed.columns.key or "file" in parsed.columns.roles):
+        return parsed
+    if index.tree.media and (need_media or not parsed) and "file" not in chosen:
+        has_spans = parsed and "start" in parsed.columns.roles
+        recording = own_recording(table, index) if has_spans else None
+        if parsed and recording:
+            for entry in parsed.entries:
+                entry.id, entry.name = "", recording
+            return parsed
+        if not (parsed and _ids_name_files(parsed, index)) and (
+            found := find_template(table, index)
+        ):
+            parsed = parse_table(table, split, {**chosen, "file": found})
+            parsed.notes.append(f"the files are found as by --column file={shlex.quote(found)}")
+    return parsed or parse_table(table, split, chosen)
 
 
-def _names_media(table: ParsedTable) -> bool:
-    roles = table.columns.roles
-    return "file" in roles or "text" not in roles or bool(table.columns.key)
+def _ids_name_files(parsed: ParsedTable, index: MediaIndex, share: float = 0) -> bool:
+    """Whether more than this `share` of them do."""
+    ids = [entry.id for entry in parsed.entries if entry.id]
+    hits = sum(bool(index.ending_in(id)) for id in ids)
+    return hits > share * len(ids) and len(set(ids)) == len(ids)
 
 
-def _find_media(tables: Sequence[ParsedTable], index: MediaIndex, need_media: bool) -> list[str]:
+def _find_media(
+    tables: Sequence[ParsedTable], index: MediaIndex, need_media: bool, is_stray: bool
+) -> list[str]:
     notes = []
     if numbered := [table for table in tables if table.columns.key]:
         notes += match_corpus(numbered, index, need_media=need_media)
-    if named := [e for table in tables if "file" in table.columns.roles for e in table.entries]:
-        notes += match_files(named, index, need_media=need_media)
-    for table in tables:
-        if table.entries and not table.columns.key and "file" not in table.columns.roles:
-            notes += _match_ids(table, index, need_media)
-    return notes
+    for parsed in tables:
+        if parsed.columns.key or "file" in parsed.columns.roles or not parsed.entries:
+            continue
+        is_unrelated = is_stray and "text" in parsed.columns.roles
+        if parsed.entries[0].name:
+            notes.append("each table's spans are those of the recording beside it")
+        elif _ids_name_files(parsed, index, 0.5 if is_unrelated else 0):
+            for entry in parsed.entries:
+                entry.name = entry.id
+            notes.append("the ids name the files")
+        elif index.tree.media and need_media and not is_unrelated:
+            raise MintoodError(
+                f"{parsed.table.path} has no column that names media such as "
+                f"{next(iter(index.tree.media))}. Choose among "
+                f"{format_list(parsed.table.header, 12)} "
+                "with --column file=NAME, or file='{NAME}_{OTHER}.mp4' for a name made of several, "
+                "or give --column file= to read the text alone."
+            )
+        else:
+            hint = "; --column file=NAME gives the rows their media"
+            notes.append("text alone" + hint * bool(index.tree.media and need_media))
+    named = [entry for table in tables if not table.columns.key for entry in table.entries]
+    return notes + match_files(named, index, need_media=need_media)
 
 
-def _match_ids(table: ParsedTable, index: MediaIndex, need_media: bool) -> list[str]:
-    """With no file column, the ids may be the files' names, as IEMOCAP's are."""
-    if any(entry.id and index.ending_in(entry.id) for entry in table.entries):
-        for entry in table.entries:
-            entry.name = entry.id
-        match_files(table.entries, index, need_media=need_media)
-        return ["the ids name the files"]
-    if index.tree.media and need_media:
+def _check_table(parsed: ParsedTable, chosen: Mapping[str, str], need_media: bool) -> None:
+    table, entries = parsed.table, parsed.entries
+    if (
+        table.embeds_media
+        and need_media
+        and chosen.get("file") != ""
+        and not any(e.path for e in entries)
+    ):
         raise MintoodError(
-            f"{table.path} has no column that names media such as {next(iter(index.tree.media))}."
-            f" Choose among {format_list(table.header, 12)} with --column file=NAME, or give"
-            " --column file= to read the text alone."
+            f"{table.path} holds its media inside it. Write each clip to a file, as in an audio "
+            "folder with a metadata.csv, or give --column file= to read the text alone."
         )
-    return ["text alone"]
+    if entries and all(e.transcript is None and not e.file for e in entries):
+        raise MintoodError(
+            f"{table.path} gives neither text nor media. Name the column with --column"
+            " text=NAME or --column file=NAME, or the clips' folder with --media-root."
+        )
+    if need_media and "start" not in parsed.columns.roles:
+        _refuse_shared_files(parsed, chosen)
+
+
+def _refuse_shared_files(parsed: ParsedTable, chosen: Mapping[str, str]) -> None:
+    """Rows that share a file and say different things are spans or channels of it."""
+    columns = parsed.columns
+    has_sides = "channel" not in {*columns.roles, *chosen} and "channel" in map(
+        role_of, columns.others
+    )
+    has_times = "start" not in chosen and bool(columns.unused_times)
+    if not (has_sides or has_times or (len(columns.others) > 1 and "start" not in chosen)):
+        return
+    first: dict[object, Entry] = {}
+    for entry in parsed.entries:
+        other = first.setdefault((entry.path, entry.channel), entry) if entry.path else entry
+        is_relabelled = (has_sides or has_times) and other.label != entry.label
+        if other.transcript != entry.transcript or is_relabelled:
+            remedy = (
+                "If they are its channels, write each as 0 or 1; if not, give --column channel=."
+                if has_sides
+                else f"If they are spans of it, choose among {format_list([*columns.others], 12)} "
+                "with --column start=NAME --column end=NAME; if not, give --column start=."
+            )
+            raise MintoodError(
+                f"{entry.where} gives {entry.file} other words or another label than line "
+                f"{other.line}. {remedy}"
+            )
+
+
+def _take_folders_splits(entries: Sequence[Entry]) -> list[str]:
+    """Where every file lies in a folder that is named for a split, as Hugging Face has them."""
+    splits: dict[str, str | None] = {}
+    for entry in entries:
+        folder = (entry.file or "").rpartition("/")[0]
+        if folder not in splits:
+            splits[folder] = next(filter(None, map(split_named, folder.split("/"))), None)
+            if splits[folder] is None:
+                return []
+    if len(set(splits.values())) < 2:
+        return []
+    for entry in entries:
+        entry.split = splits[(entry.file or "").rpartition("/")[0]]
+    return ["the splits are those of the files' folders"]
 
 
 def _assign_ids(entries: Sequence[Entry]) -> list[str]:
@@ -134,7 +227,7 @@ def _assign_ids(entries: Sequence[Entry]) -> list[str]:
         if entry.id:
             name = entry.id
         elif entry.file:
-            name = span_id(entry.file, entry.start, entry.end)
+            name = span_id(entry.file, entry.start, entry.end, entry.channel)
         else:
             name = sentence_id(entry.transcript or "")
             count = repeats[name] = repeats.get(name, 0) + 1
@@ -144,7 +237,7 @@ def _assign_ids(entries: Sequence[Entry]) -> list[str]:
             remedy = (
                 "Make the ids differ or remove a row; --column id= ignores an id column."
                 if entry.id
-                else "Remove a row, or tell them apart with start and end columns or an id column."
+                else "Remove a row, or tell them apart with start and end, channel or id columns."
             )
             raise MintoodError(f"{entry.where} repeats the id {name} of {owner.where}. {remedy}")
     return list(owners)

@@ -1,15 +1,19 @@
 """One walk over a folder, sorting its files by kind. Names are strings: Paths cost too much."""
 
+import math
 import os
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mintood.extract.sources.rows import AUDIO_SUFFIXES, VIDEO_SUFFIXES
-from mintood.runtime.tables import TABLE_SUFFIXES, UNREAD_TABLE_SUFFIXES
 
 MEDIA_SUFFIXES = AUDIO_SUFFIXES | VIDEO_SUFFIXES
-CAPTION_SUFFIXES = (".txt", ".srt", ".vtt")
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".sbv")
+CAPTION_SUFFIXES = (".txt", *SUBTITLE_SUFFIXES)
+TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".ndjson", ".tsv", ".xlsm", ".xlsx"})
+UNREAD_TABLE_SUFFIXES = frozenset({".numbers", ".ods", ".xls"})
+ALL_TABLE_SUFFIXES = TABLE_SUFFIXES | UNREAD_TABLE_SUFFIXES | {".eaf", ".json", ".parquet"}
 _SYSTEM_FOLDERS = {"$RECYCLE.BIN", "@eaDir", "System Volume Information", "__MACOSX", "lost+found"}
 
 
@@ -22,6 +26,8 @@ class Tree:
     """Names under the root, in order."""
     captions: list[str] = field(default_factory=list)
     """Absolute paths of transcripts and subtitles."""
+    others: dict[str, str] = field(default_factory=dict)
+    """As `media`, for files of any other suffix."""
     unreadable: list[str] = field(default_factory=list)
     """Folders that could not be listed, each with the reason."""
 
@@ -40,8 +46,11 @@ def portable(name: str) -> str:
     return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
 
 
-def walk(root: Path) -> Tree:
-    """List an absolute folder, following links except those that lead back up."""
+def walk(root: Path, depth: float = math.inf) -> Tree:
+    """List an absolute folder, following links except those that lead back up.
+
+    With a `depth`, no more than so many folders down.
+    """
     tree = Tree(root)
     media: list[tuple[str, str]] = []
     real = root.resolve()
@@ -65,12 +74,15 @@ def walk(root: Path) -> Tree:
             if suffix in MEDIA_SUFFIXES and not entry.is_dir(follow_symlinks=False):
                 media.append((portable(name), entry.path))
             elif _is_folder(entry):
-                if suffix != ".shards" and entry.name not in _SYSTEM_FOLDERS:
+                is_skipped = suffix == ".shards" or entry.name in _SYSTEM_FOLDERS
+                if not is_skipped and prefix.count("/") < depth:
                     pending.append((entry.path, name + "/", above))
             elif suffix in CAPTION_SUFFIXES:
                 tree.captions.append(entry.path)
-            elif suffix in TABLE_SUFFIXES or suffix in UNREAD_TABLE_SUFFIXES:
+            elif suffix in ALL_TABLE_SUFFIXES:
                 tree.tables.append(name)
+            else:
+                tree.others[portable(name)] = entry.path
     for name, path in sorted(media):
         # Two names that differ only in Unicode form must stay two clips.
         tree.media[ascii(name)[1:-1] if name in tree.media else name] = path

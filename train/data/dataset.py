@@ -139,13 +139,14 @@ class Dataset:
 
     def copies(self, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
         """For each of `rows`, whether one of `originals` has its words, or overlaps it in one
-        recording.
+        channel of a recording.
         """
-        contents, starts, ends = map(self.data.column, ("content", "start", "end"))
+        starts, ends = map(self.data.column, ("start", "end"))
+        contents = [*zip(*map(self.data.column, ("content", "channel")), strict=True)]
         sentences = {self.sentences[row] for row in originals.tolist()} - {None}
         spans = defaultdict(list)
         for row in originals.tolist():
-            if contents[row]:
+            if contents[row][0]:
                 spans[contents[row]].append(span_of(starts[row], ends[row]))
         arrays = {content: np.array(times).T for content, times in spans.items()}
 
@@ -174,7 +175,7 @@ class Dataset:
         """Covers the ids of some clips of `data`, and all that the network's features come from."""
         digest = hashlib.sha256()
         names = ["id", *(["transcript"] if "text" in self.modalities else [])]
-        names += ["content", "start", "end"] if set(self.modalities) - {"text"} else []
+        names += ["content", "start", "end", "channel"] if set(self.modalities) - {"text"} else []
         for column in map(data.column, names):
             digest.update(json.dumps([column[row] for row in rows.tolist()]).encode())
         for name in self.features("network"):

@@ -67,7 +67,7 @@ def _example(dataset: Dataset, row: int) -> dict[str, Any]:
 
 def _conflicts(dataset: Dataset) -> list[dict[str, Any]]:
     """Each sentence, or clip with no words, that stands under several labels."""
-    media = [*zip(*map(dataset.data.column, ("content", "start", "end")), strict=True)]
+    media = [*zip(*map(dataset.data.column, ("content", "start", "end", "channel")), strict=True)]
     sentences, same = dataset.sentences, defaultdict(list)
     for row in np.concatenate(
         [dataset.train, dataset.dev, dataset.test, *dataset.unknown.values()]

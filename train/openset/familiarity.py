@@ -28,7 +28,7 @@ PRIOR_SLOPE, PRIOR_STRENGTH = 1.5, 3.0
 """Labelled unknowns move the weights from their usual ones, as log-odds for each deviation."""
 MAX_LIFT = 0.75
 """How far above its usual score a clip can get for being unlike the labelled unknowns."""
-DOMAIN_EDGE, DOMAIN_SLOPE = -2.17, 3.0
+DOMAIN_EDGE, DOMAIN_SLOPE = -1.9, 3.0
 """Below this mean cosine, in deviations, a clip's score is under 0, and falls at this slope."""
 USUAL_SIZE_SLOPE = -3.0
 NOTHING_READ = -10.0

@@ -156,7 +156,7 @@ def _groups(dataset: Dataset, rows: np.ndarray, group_by: str | None) -> np.ndar
     other than train's. As in made splits, keys that would join too much are given up.
     """
     keys, data = dataset.keys, dataset.data
-    media = zip(*map(data.column, ("content", "start", "end")), strict=True)
+    media = zip(*map(data.column, ("content", "start", "end", "channel")), strict=True)
     spans = [span[0] and str(span) for span in media]
     sources = [*keys.recordings, keys.groups(group_by)]
     apart = [column for column in sources if is_apart(column, dataset.train, dataset.dev)]

@@ -1,0 +1,134 @@
+"""Which recording a transcript, subtitle or label file belongs to, going by its name."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from mintood.extract.sources.walk import (
+    MEDIA_SUFFIXES,
+    SUBTITLE_SUFFIXES,
+    Tree,
+    cut_suffix,
+    portable,
+)
+
+_TAG = re.compile(r"\.([^\W\d][\w-]*)$")
+_TRANSCRIPT_TAG = re.compile(r"[a-z]{2,3}(-\w+)*|(?i:transcript(ion)?|captions?|labels?)")
+_RENDITION = re.compile(r"(_[a-z]{1,12}){0,2}_\d{3,4}x\d{3,4}$")
+"""What Zoom adds to the name of each of a meeting's videos."""
+_TRANSCRIPT_FOLDER = re.compile(r"transcri|caption|subtitle|\bsubs\b|\btexts?\b|\btxt\b", re.I)
+_GENERIC_NAME = re.compile(r"transcript|caption|subtitle|label", re.IGNORECASE)
+
+
+class Sidecars:
+    """The captions and tables of a tree, by the recordings that they are named after."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        tables = (f"{tree.root}/{name}" for name in tree.tables)
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for path in sorted([*tree.captions, *tables]):
+            self._by_stem[_stem(path)].append(path)
+
+    def of(self, recording: str, loosely: bool = False) -> Iterator[list[str]]:
+        """Groups of files, from the surest to the least sure: `talk.srt` or `talk.mp4.srt`; then
+        `talk.en.srt`; then one in a folder of transcripts. `loosely` goes on to one that only
+        begins the recording's name, or is alone with it in its folder.
+        """
+        if not self._by_stem:
+            return
+        name = portable(recording)
+        stem = cut_suffix(name)[0]
+        for index, key in (self._by_stem, name), (self._by_stem, stem):
+            yield index.get(key, [])
+        yield self._by_tag.get(name) or self._by_tag.get(stem, [])
+        if (meeting := _RENDITION.sub("", stem)) != stem:
+            yield self._by_tag.get(meeting, []) + self._by_stem.get(meeting, [])
+        if elsewhere := self._in_transcript_folders.get(posixpath.basename(stem)):
+            yield elsewhere if len(self._folders_with[posixpath.basename(stem)]) == 1 else []
+        if loosely:
+            yield self._loose.get(meeting, [])
+
+    @cached_property
+    def owned(self) -> set[str]:
+        """The files that are named after some recording, such as `talk.info.json` too."""
+        return {
+            path
+            for stem, paths in self._by_stem.items()
+            if stem in self._recordings or _TAG.sub("", stem) in self._recordings
+            for path in paths
+        }
+
+    @cached_property
+    def _recordings(self) -> set[str]:
+        """Their names and stems."""
+        names = [*map(portable, self.tree.media.values())]
+        return {*names, *(cut_suffix(name)[0] for name in names)}
+
+    @cached_property
+    def _by_tag(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = defaultdict(list)
+        for stem, paths in self._by_stem.items():
+            tag = _TAG.search(stem)
+            if tag and tag[0].lower() not in MEDIA_SUFFIXES and stem not in self._recordings:
+                is_transcript = _TRANSCRIPT_TAG.fullmatch(tag[1])
+                index[stem[: tag.start()]] += [
+                    path
+                    for path in paths
+                    if is_transcript or cut_suffix(path)[1] in SUBTITLE_SUFFIXES
+                ]
+        return index
+
+    @cached_property
+    def _in_transcript_folders(self) -> dict[str, list[str]]:
+        index, start = defaultdict(list), len(str(self.tree.root))
+        for path in self.tree.captions:
+            folder, name = posixpath.split(stem := _stem(path))
+            if _TRANSCRIPT_FOLDER.search(folder[start:]) and stem not in self._recordings:
+                index[name].append(path)
+        return index
+
+    @cached_property
+    def _folders_with(self) -> dict[str, set[str]]:
+        """The folders that have a name. Those of `audio/a.wav` and `video/a.mp4` count once."""
+        by_kind: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for name in self.tree.media:
+            stem, suffix = cut_suffix(name)
+            by_kind[posixpath.basename(stem), suffix].add(posixpath.dirname(stem))
+        most: dict[str, set[str]] = defaultdict(set)
+        for (name, _), folders in by_kind.items():
+            most[name] = max(most[name], folders, key=len)
+        return most
+
+    @cached_property
+    def _loose(self) -> dict[str, list[str]]:
+        meetings = defaultdict(set)
+        for path in self.tree.media.values():
+            stem = _RENDITION.sub("", _stem(path))
+            meetings[posixpath.dirname(stem)].add(stem)
+        index = defaultdict(list)
+        for path in sorted({*self.tree.captions} - self.owned):
+            stem = _TAG.sub("", _stem(path))
+            folder, name = posixpath.split(stem)
+            own = [x for x in meetings[folder] if _begins(x, stem) or _begins(stem, x)]
+            own = own or [*meetings[folder]] * bool(_GENERIC_NAME.search(name))
+            if len(own) == 1:
+                index[own[0]].append(path)
+        return index
+
+
+def tag_of(path: str) -> str:
+    """`en` for `talk.en.srt`."""
+    tag = _TAG.search(_stem(path))
+    return tag[1].lower() if tag else ""
+
+
+def _stem(path: str) -> str:
+    return cut_suffix(portable(path))[0]
+
+
+def _begins(longer: str, shorter: str) -> bool:
+    rest = longer.removeprefix(shorter)
+    return rest != longer and rest[:1] in "-_ "
