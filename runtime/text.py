@@ -15,14 +15,10 @@ def read_text(
     path: Path, max_bytes: int = limits.MAX_DOCUMENT_BYTES, has_lines: bool = True
 ) -> tuple[str, list[str]]:
     """A file's text, with plain newlines, and a note on its encoding if that is not Unicode."""
-    import chardet
-
     content = read_bytes(path, max_bytes)
     if has_lines:
         _check_lines(path, content)
-    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-    found = chardet.detect(content, encoding_era=eras, max_bytes=max_bytes, prefer_superset=True)
-    encoding, text = found["encoding"] or "utf-8", "\0"
+    encoding, text = _encoding_of(content), "\0"
     with suppress(UnicodeError):
         text = content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text[:16]:
@@ -32,6 +28,16 @@ def read_text(
     at = next(re.finditer(r"[^\0-\x7f]", text)).start()
     word = re.findall(r"\w{0,9}[^\0-\x7f]\w{0,9}", text[max(at - 9, 0) : at + 10])
     return text, [f"read as {encoding}; if {word[0]!r} is misspelt, save the file as UTF-8"]
+
+
+def _encoding_of(content: bytes) -> str:
+    if content.isascii():  # chardet would go on to name its language, at four times a file's cost
+        return "ascii"
+    import chardet
+
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    found = chardet.detect(content, encoding_era=eras, max_bytes=len(content), prefer_superset=True)
+    return found["encoding"] or "utf-8"
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:

@@ -44,6 +44,8 @@ class Captions:
 
     def transcript(self, recording: str) -> tuple[str | None, dict[str, str]]:
         """A whole recording's words, and its `speaker` column if it has just one."""
+        if not self.sidecars.paths:
+            return None, {}
         for path in self._files(recording, (*CAPTION_SUFFIXES, *_TABLES)):
             found = self._read(path)
             if isinstance(found, str):

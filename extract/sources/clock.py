@@ -13,6 +13,8 @@ _COLON_BEFORE_MILLISECONDS = re.compile(r"(\d+:\d+:\d+):(\d{3})")
 
 def to_seconds(time: str, in_milliseconds: bool = False) -> float | None:
     """None for what is no time. `in_milliseconds` is for a number with no unit of its own."""
+    if not in_milliseconds and time.replace(".", "", 1).isdecimal() and len(time) < 16:
+        return round(float(time), 6)  # the commonest form, at a third of the cost
     if not (match := _TIME.fullmatch(time)):
         odd = _COLON_BEFORE_MILLISECONDS.fullmatch(time[:30])
         return to_seconds(f"{odd[1]}.{odd[2]}") if odd else None

@@ -61,18 +61,19 @@ class Discovery:
         if eafs := [root / name for name in self._users_tables if name.lower().endswith(".eaf")]:
             return {path: _split_above(path, root) for path in eafs}
         by_suffix = defaultdict(list)
-        for name in sorted(self.sidecars.owned):
+        for name in self.sidecars.paths:
             by_suffix[cut_suffix(name)[1]].append(name)
-        if not by_suffix and len(self.tree.media) == 1:
-            by_suffix.update({"": self.tree.captions} if len(self.tree.captions) == 1 else {})
+        is_alone = len(self.tree.media) == len(self.sidecars.paths) == 1
         for suffix in sorted(by_suffix, key=lambda suffix: suffix not in TABLE_SUFFIXES):
-            first = Path(by_suffix[suffix][0])
+            owned = (Path(x) for x in by_suffix[suffix] if is_alone or self.sidecars.is_owned(x))
+            if not (first := next(owned, None)):
+                continue
             with suppress(MintoodError):
                 roles = {"start"} if has_tiers(first) else roles_of(self.read(first).header)
                 is_transcript = "text" in roles and "label" not in roles and not labelled
                 has_spans = "start" in roles and (len(roles) == 1 or roles & {"end", "duration"})
                 if has_spans and not is_transcript:
-                    return {Path(x): _split_above(Path(x), root) for x in by_suffix[suffix]}
+                    return {path: _split_above(path, root) for path in (first, *owned)}
         return {}
 
     def note_unread(self, read: Collection[Path], captions: Collection[str]) -> list[str]:
@@ -101,14 +102,13 @@ class Discovery:
         ]
 
     def _is_owned(self, name: str) -> bool:
-        return (
-            len(self.tree.tables) > MAX_TEXT_FILES
-            and f"{self.tree.root}/{name}" in self.sidecars.owned
+        return len(self.tree.tables) > MAX_TEXT_FILES and self.sidecars.is_owned(
+            f"{self.tree.root}/{name}"
         )
 
     def _without_sidecars(self, paths: list[Path]) -> list[Path]:
         """A table that is named after a recording is about that one, unless it names files."""
-        suspects = [path for path in paths if str(path) in self.sidecars.owned]
+        suspects = [path for path in paths if self.sidecars.is_owned(str(path))]
         if len(suspects) == 1:
             with suppress(MintoodError):
                 if self._names_media(self.read(suspects[0])):
@@ -159,7 +159,7 @@ class Discovery:
         top = [
             x for x in self.tree.captions if x.count("/") == depth and x.lower().endswith(".txt")
         ]
-        paths = [Path(x) for x in sorted(top) if x not in self.sidecars.owned]
+        paths = [Path(x) for x in sorted(top) if not self.sidecars.is_owned(x)]
         paths = [x for x in paths if x.stat().st_size and not _ABOUT_THE_FOLDER.match(x.name)]
         if len(paths) > MAX_TEXT_FILES:
             return []

@@ -118,13 +118,15 @@ class _Lister:
         """What a folder holds besides."""
         notes = [*self._discovery.note_unread(listing.tables, captions.used)]
         tree = captions.sidecars.tree
-        read = {*captions.used, *map(str, listing.tables), *(row.path for row in listing.rows)}
-        stray = sorted({*tree.captions} - read - captions.sidecars.owned) if tree.media else []
+        read = {*captions.used, *map(str, listing.tables)}
+        read.update(row.path or "" for row in listing.rows if tree.others)
+        unread = (path for path in tree.captions if tree.media and path not in read)
+        stray = [path for path in unread if not captions.sidecars.is_owned(path)]
         others = sorted(name for name, path in tree.others.items() if path not in read)
         for kind, names in (
             (
                 "text files that match no recording",
-                [x.removeprefix(f"{tree.root}/") for x in stray],
+                [x.removeprefix(f"{tree.root}/") for x in sorted(stray)],
             ),
             ("files that are no media", [x for x in others if not x.endswith((".h5", ".md"))]),
         ):

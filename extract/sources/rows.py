@@ -17,7 +17,7 @@ VIDEO_SUFFIXES = frozenset(
 """Files with other suffixes are media if ffmpeg says so."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the time to make one
 class Row:
     """One clip as the source describes it."""
 

@@ -2,9 +2,11 @@
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import filterfalse, takewhile
 
 from mintood.extract.sources.walk import (
     MEDIA_SUFFIXES,
@@ -20,16 +22,19 @@ _RENDITION = re.compile(r"(_[a-z]{1,12}){0,2}_\d{3,4}x\d{3,4}$")
 """What Zoom adds to the name of each of a meeting's videos."""
 _TRANSCRIPT_FOLDER = re.compile(r"transcri|caption|subtitle|\bsubs\b|\btexts?\b|\btxt\b", re.I)
 _GENERIC_NAME = re.compile(r"transcript|caption|subtitle|label", re.IGNORECASE)
+MAX_FORMS = 20
+"""Of recordings whose names begin alike, as `talk.mp4` and `talk.old.wav`."""
 
 
 class Sidecars:
     """The captions and tables of a tree, by the recordings that they are named after."""
 
     def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+        self.tree, self._prefix = tree, portable(f"{tree.root}/")
         tables = (f"{tree.root}/{name}" for name in tree.tables)
         self._by_stem: dict[str, list[str]] = defaultdict(list)
-        for path in sorted([*tree.captions, *tables]):
+        self.paths = sorted([*tree.captions, *tables])
+        for path in self.paths:
             self._by_stem[_stem(path)].append(path)
 
     def of(self, recording: str, loosely: bool = False) -> Iterator[list[str]]:
@@ -37,8 +42,6 @@ class Sidecars:
         `talk.en.srt`; then one in a folder of transcripts. `loosely` goes on to one that only
         begins the recording's name, or is alone with it in its folder.
         """
-        if not self._by_stem:
-            return
         name = portable(recording)
         stem = cut_suffix(name)[0]
         for index, key in (self._by_stem, name), (self._by_stem, stem):
@@ -51,28 +54,29 @@ class Sidecars:
         if loosely:
             yield self._loose.get(meeting, [])
 
-    @cached_property
-    def owned(self) -> set[str]:
-        """The files that are named after some recording, such as `talk.info.json` too."""
-        return {
-            path
-            for stem, paths in self._by_stem.items()
-            if stem in self._recordings or _TAG.sub("", stem) in self._recordings
-            for path in paths
-        }
+    def is_owned(self, path: str) -> bool:
+        """Whether a file is named after some recording, as `talk.info.json` is too."""
+        return self._is_recording(stem := _stem(path)) or self._is_recording(_TAG.sub("", stem))
+
+    def _is_recording(self, stem: str) -> bool:
+        """Whether it is a recording's name, with or without the suffix."""
+        name, names = stem.removeprefix(self._prefix), self._names
+        at = bisect_left(names, f"{name}.")
+        return name in self.tree.media or any(
+            cut_suffix(other)[0] == name
+            for other in takewhile(lambda x: x.startswith(f"{name}."), names[at : at + MAX_FORMS])
+        )
 
     @cached_property
-    def _recordings(self) -> set[str]:
-        """Their names and stems."""
-        names = [*map(portable, self.tree.media.values())]
-        return {*names, *(cut_suffix(name)[0] for name in names)}
+    def _names(self) -> list[str]:
+        return sorted(self.tree.media)
 
     @cached_property
     def _by_tag(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = defaultdict(list)
         for stem, paths in self._by_stem.items():
             tag = _TAG.search(stem)
-            if tag and tag[0].lower() not in MEDIA_SUFFIXES and stem not in self._recordings:
+            if tag and tag[0].lower() not in MEDIA_SUFFIXES and not self._is_recording(stem):
                 is_transcript = _TRANSCRIPT_TAG.fullmatch(tag[1])
                 index[stem[: tag.start()]] += [
                     path
@@ -86,7 +90,7 @@ class Sidecars:
         index, start = defaultdict(list), len(str(self.tree.root))
         for path in self.tree.captions:
             folder, name = posixpath.split(stem := _stem(path))
-            if _TRANSCRIPT_FOLDER.search(folder[start:]) and stem not in self._recordings:
+            if _TRANSCRIPT_FOLDER.search(folder[start:]) and not self._is_recording(stem):
                 index[name].append(path)
         return index
 
@@ -109,7 +113,7 @@ class Sidecars:
             stem = _RENDITION.sub("", _stem(path))
             meetings[posixpath.dirname(stem)].add(stem)
         index = defaultdict(list)
-        for path in sorted({*self.tree.captions} - self.owned):
+        for path in sorted(filterfalse(self.is_owned, self.tree.captions)):
             stem = _TAG.sub("", _stem(path))
             folder, name = posixpath.split(stem)
             own = [x for x in meetings[folder] if _begins(x, stem) or _begins(stem, x)]

@@ -51,12 +51,12 @@ def list_tables(
         is_whole = entry.start is None and entry.end is None and entry.channel is None
         if entry.transcript is None and entry.path and is_whole:
             entry.transcript, speaker = captions.transcript(entry.path)
-            entry.columns = with_speaker(entry.columns, speaker)
+            entry.columns = with_speaker(entry.columns, speaker) if speaker else entry.columns
     for parsed in tables:
         _check_table(parsed, chosen, need_media)
     if bare := [e.where for e in entries if not e.file and not e.transcript]:
         notes.append(f"neither text nor media is given by {format_list(bare, 3)}")
-    if several := [e.where for e in entries if e.label.startswith('["')]:
+    if several := sorted(x for x in {entry.label for entry in entries} if x.startswith('["')):
         notes.append(f"several labels count as one class of their own: {format_list(several, 3)}")
     if "split" not in chosen and all(
         x.split is None and "split" not in x.columns.roles for x in tables
@@ -121,7 +121,7 @@ def _parse(
 
 def _ids_name_files(parsed: ParsedTable, index: MediaIndex, share: float = 0) -> bool:
     """Whether more than this `share` of them do."""
-    ids = [entry.id for entry in parsed.entries if entry.id]
+    ids = [entry.id for entry in parsed.entries if entry.id] if index.tree.media else []
     hits = sum(bool(index.ending_in(id)) for id in ids)
     return hits > share * len(ids) and len(set(ids)) == len(ids)
 
@@ -153,7 +153,7 @@ def _find_media(
         else:
             hint = "; --column file=NAME gives the rows their media"
             notes.append("text alone" + hint * bool(index.tree.media and need_media))
-    named = [entry for table in tables if not table.columns.key for entry in table.entries]
+    named = [x for table in tables if not table.columns.key for x in table.entries if x.name]
     return notes + match_files(named, index, need_media=need_media)
 
 

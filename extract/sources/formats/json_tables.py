@@ -24,6 +24,7 @@ _WRAPPERS = ("segments", "utterances", "data", "rows", "records", "items", "comm
 """Of several lists in a document, the one that has the clips."""
 _EXAMPLES = ("examples", "patterns", "phrases", "sentences", "utterances")
 """An intent's sentences, as chatbot tools list them."""
+_OF_SEVERAL_CLIPS = frozenset({"annotations", *_EXAMPLES})
 
 
 def read_json(path: Path) -> Table:
@@ -43,10 +44,11 @@ def read_json(path: Path) -> Table:
 
 
 def _lines(path: Path, text: str) -> Iterator[tuple[int, Record]]:
+    name = str(path)
     for line, source in enumerate(text.split("\n"), 1):
         if source.strip():
             try:
-                record, cause = limits.parse_json(source, f"{path}, line {line}"), ""
+                record, cause = limits.parse_json(source, f"{name}, line {line}"), ""
             except ValueError as error:
                 record, cause = None, f" ({error})"
             if not isinstance(record, dict):
@@ -60,7 +62,9 @@ def _lines(path: Path, text: str) -> Iterator[tuple[int, Record]]:
 def _rows(path: Path, records: Iterator[tuple[int, Record]]) -> Iterator[tuple[int, Record]]:
     """A record for each clip."""
     for line, record in records:
-        if is_task(record):
+        if record.keys().isdisjoint(_OF_SEVERAL_CLIPS):
+            yield line, record
+        elif is_task(record):
             yield from ((line, row) for row in flatten_task(record, f"{path}, task {line}"))
         elif name := next((x for x in _EXAMPLES if x in record and _are(str, record[x])), None):
             shared = {key: value for key, value in record.items() if not _is_nested(value)}
