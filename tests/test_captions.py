@@ -225,6 +225,18 @@ def test_a_sentence_with_a_time_is_words(make, text):
     assert fields(make("a.wav", files={"a.txt": text}), "transcript") == [(" ".join(text.split()),)]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "1\t2\thi\nn/a\t4\tho\n"),
+        ("a.tsv", "start\tend\ttext\n0\t900\thi\n900\t?\tho\n0\t1\ta\n"),
+    ],
+)
+def test_a_damaged_line_beside_a_recording_is_named(make, name, text):
+    with pytest.raises(MintoodError, match=f"{name}, line [23]"):
+        list_source(make("a.wav", files={name: text}))
+
+
 def test_a_label_track_can_hold_labels(make):
     source = make(
         "a.wav",

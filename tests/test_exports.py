@@ -60,6 +60,7 @@ def test_nemo_manifests(make, suffix):
         ("onset,offset", "61.5,63"),
         ("from,to", "1:01.5,1:03"),
         ("tmin,tmax", "61.5,63"),
+        ("start_ms,end_ms", '"61,500.0",63 000'),
         ("segmentStart (msec),segmentEnd (msec)", "61500,63000"),
         ("time_start,time_end", "1m1.5s,PT1M3S"),
         ("offset_ms,dur_ms", "61500,1500"),

@@ -1,17 +1,16 @@
 """The words of recordings, from the transcripts and subtitles that lie beside them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mintood.extract.sources.formats.cues import Cue, in_order, read_cues
+from mintood.extract.sources.formats.cues import Cue, in_order, is_label_track, read_cues
 from mintood.extract.sources.formats.elan import is_tier_export
 from mintood.extract.sources.formats.headerless import has_header
 from mintood.extract.sources.formats.reader import TableReader
-from mintood.extract.sources.headings import heading_key
+from mintood.extract.sources.headings import NotAClipTable, heading_key
 from mintood.extract.sources.rows import AUDIO_SUFFIXES, Row, recording_id, span_id
 from mintood.extract.sources.sidecars import Sidecars, tag_of
 from mintood.extract.sources.times import find_loose_times, read_spans
@@ -26,7 +25,6 @@ from mintood.store.record import span_of
 _TABLES = (".tsv", ".csv", ".json")
 """A transcriber's other outputs."""
 _TIMED_FIRST = (*SUBTITLE_SUFFIXES, ".txt", *_TABLES)
-_LABEL_TRACK = re.compile(r"[\d.,]+\t[\d.,]+\t")
 _WORDS_HEADINGS = ("text", "transcript", "transcription")
 
 
@@ -50,10 +48,10 @@ class Captions:
             found = self._read(path)
             if isinstance(found, str):
                 return found, {}
-            if found is not None and (not found or found[0].words):
+            if found is not None and (not found or any(cue.words for cue in found)):
                 self._several_cues += [path] * (len(found) > 1)
                 speakers = {cue.speaker for cue in found}
-                words = " ".join(cue.words for cue in found)
+                words = " ".join(cue.words for cue in found if cue.words)
                 return words, _speaker(speakers.pop() if len(speakers) == 1 else None)
         return None, {}
 
@@ -110,9 +108,11 @@ class Captions:
         """Its cues; or its words, if it has no times; or None if it is no transcript."""
         path = Path(name)
         if (suffix := path.suffix.lower()) in _TABLES:
+            if not path.stat().st_size:
+                return None
             if suffix not in self._are_transcripts:  # the first speaks for all: others may be large
                 self._are_transcripts[suffix] = False
-                with suppress(MintoodError):
+                with suppress(NotAClipTable):
                     self._are_transcripts[suffix] = _cues_in(self._reader.read(path)) is not None
             found = _cues_in(self._reader.read(path)) if self._are_transcripts[suffix] else None
         else:
@@ -128,7 +128,7 @@ class Captions:
                 )
                 found = " ".join(text.split())
             else:
-                self._label_tracks |= _LABEL_TRACK.match(text) is not None
+                self._label_tracks |= is_label_track(text)
         self.used.update([name] * (found is not None))
         return found
 

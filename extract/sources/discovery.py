@@ -68,7 +68,9 @@ class Discovery:
             owned = (Path(x) for x in by_suffix[suffix] if is_alone or self.sidecars.is_owned(x))
             if not (first := next(owned, None)):
                 continue
-            with suppress(MintoodError):
+            # What is wrong with a caption is said when it is read as one.
+            is_table = suffix in TABLE_SUFFIXES and first.stat().st_size
+            with suppress(NotAClipTable if is_table else MintoodError):
                 roles = {"start"} if has_tiers(first) else roles_of(self.read(first).header)
                 is_transcript = "text" in roles and "label" not in roles and not labelled
                 has_spans = "start" in roles and (len(roles) == 1 or roles & {"end", "duration"})
@@ -109,8 +111,8 @@ class Discovery:
     def _without_sidecars(self, paths: list[Path]) -> list[Path]:
         """A table that is named after a recording is about that one, unless it names files."""
         suspects = [path for path in paths if self.sidecars.is_owned(str(path))]
-        if len(suspects) == 1:
-            with suppress(MintoodError):
+        if len(suspects) == 1 and suspects[0].stat().st_size:
+            with suppress(NotAClipTable):
                 if self._names_media(self.read(suspects[0])):
                     return paths
         return sorted({*paths} - {*suspects})

@@ -18,6 +18,7 @@ _ABOUT_TIME = re.compile(r"time|start|begin|onset|offset|^end|end$|stop|duration
 _LIKE_A_TIME = re.compile(r'[\[(]?\d{1,3}:\d\d\b|\[\{.{0,200}"start')
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d{10}\b")
 _ONLY_IN_PAIRS = {"from", "to", "until", "in", "out", "st", "et", "t0", "t1"}
+_ENDS = ("start", "end")
 MAX_SECONDS = 86_400
 MIN_MILLISECONDS = 100
 
@@ -101,12 +102,14 @@ def _is_transcribers_table(table: Table, roles: Mapping[str, int]) -> bool:
     """Whisper's TSV, and others after it, have whole milliseconds under `start` and `end`."""
     if "file" in roles or not roles.keys() >= {"start", "end"} or not table.rows:
         return False
-    times = [(cells[roles["start"]], cells[roles["end"]]) for _, cells in table.rows]
-    if not all(time.isdecimal() and len(time) < 10 for pair in times for time in pair):
+    if "text" not in roles or [heading_key(table.header[roles[x]]) for x in _ENDS] != [*_ENDS]:
         return False
-    is_plain = [heading_key(table.header[roles[x]]) for x in ("start", "end")] == ["start", "end"]
-    lengths = (int(end) - int(start) for start, end in times)
-    return is_plain and "text" in roles and median(lengths) >= MIN_MILLISECONDS
+    cells = [[row[roles[x]] for x in _ENDS] for _, row in table.rows]
+    times = [
+        [to_seconds(cell) or 0.0 for cell in pair] for pair in cells if ":" not in "".join(pair)
+    ]
+    is_whole = len(times) == len(cells) and all(x.is_integer() for pair in times for x in pair)
+    return is_whole and median(end - start for start, end in times) >= MIN_MILLISECONDS
 
 
 def _is_in_milliseconds(heading: str) -> bool:

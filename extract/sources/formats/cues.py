@@ -23,6 +23,11 @@ _TIMING = re.compile(
     rf"(?:(?P<gap>\s{{0,9}}(?:{_ARROW}|[-\u2013,])\s{{0,9}}|\s{{1,9}})(?P<end>{_TIME})(?![\w:]))?"
     r"(?(open) ?[\])]|(?![^\s:]))(?::| [-\u2013](?= ))?(?P<rest>\s.*|(?<=[\])]).*|)"
 )
+_LABEL_TRACK = re.compile(
+    r'\s*(?:"?\d[\d.,:E+-]{0,20}"?([\t;])"?\d[\d.,:E+-]{0,20}"? *(?:\1|\n|$)'
+    r'|"?\d+\.\d+"?(,)"?\d+\.\d+"?,)'
+)
+_QUOTED = re.compile(r'^"(.*)"$')
 _BROKEN_TIMING = re.compile(r"\S{0,30}\d:\w\S{0,30} ?-->|\d\S{0,30} ?--> ?\S*$|--> ?\d+:\d")
 _SETTINGS = re.compile(r"(?:\s+(?:align|line|position|region|size|vertical|[XY][12]):\S+)*\s*")
 _COMMENT = re.compile(r"\n\n(?:NOTE|STYLE|REGION)(?:[ \t].*)?(?:\n(?!.*-->).+)*(?=\n|\Z)")
@@ -60,8 +65,10 @@ class _Block:
 def read_cues(path: Path, text: str) -> list[Cue] | None:
     """In order of time, or None for a `.txt` with no times. Cues have no words only if none has."""
     is_subtitles = path.suffix.lower() != ".txt" or text.startswith("WEBVTT")
-    if not is_subtitles and not re.search(r"\d(?:[:.,\t]\d| ?-+>)", text):
+    if not is_subtitles and not re.search(r"\d(?:[:.,\t;]\d| ?-+>)", text):
         return None
+    if not is_subtitles and (track := _LABEL_TRACK.match(text)):
+        return _read_label_track(path, text, track[1] or track[2])
     if text.startswith("WEBVTT") or path.suffix.lower() == ".vtt":
         text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     lines = [line.strip(" \ufeff") for line in text.split("\n")]
@@ -82,6 +89,28 @@ def read_cues(path: Path, text: str) -> list[Cue] | None:
         for block, (speaker, text) in zip(blocks, named, strict=True)
     ]
     return in_order([cue for cue in cues if cue.words or not (has_words or is_subtitles)])
+
+
+def is_label_track(text: str) -> bool:
+    return _LABEL_TRACK.match(text) is not None
+
+
+def _read_label_track(path: Path, text: str, delimiter: str) -> list[Cue]:
+    """Audacity's start, end and label. A line that begins with a backslash gives frequencies."""
+    cues = []
+    for number, line in enumerate(text.split("\n"), 1):
+        cells = [cell.strip() for cell in line.split(delimiter, 2)]
+        if not any(cells) or cells[0] == "\\":
+            continue
+        first, second, words = (_QUOTED.sub(r"\1", cell) for cell in (*cells, "", "")[:3])
+        start, end = to_seconds(first), to_seconds(second)
+        if start is None or end is None or end < start:
+            raise MintoodError(
+                f"{path}, line {number}: {line[:60]!r} is not a start, a later end and a label. "
+                "Correct it, or export the labels again."
+            )
+        cues.append(Cue(start, end, " ".join(words.split())))
+    return in_order(cues)
 
 
 def in_order(cues: Sequence[Cue]) -> list[Cue]:
@@ -135,7 +164,6 @@ def _text_timings(lines: list[str]) -> dict[int, re.Match[str]]:
         has_decimals = all("." in time or "," in time for time in (start, end or start))
         if (
             _is_exact(start)
-            or (gap == "\t" and not found["name"])
             or ((is_clock or has_decimals) and re.search(_ARROW, gap))
             or ((is_clock or has_decimals) and found["open"] and (end or not found["name"]))
             or (is_clock and is_alone)
@@ -170,9 +198,7 @@ def _blocks(path: Path, lines: list[str], timings: dict[int, re.Match[str]]) -> 
                 f"{path}, line {number + 1}: the cue ends before it starts. Correct its times."
             )
         rest = [] if _SETTINGS.fullmatch(found["rest"]) else [found["rest"].strip()]
-        own = rest + [
-            line for line in body if not line.startswith("\\\t")
-        ]  # Audacity's frequencies
+        own = rest + body
         voices = [_unescape(voice).strip() for line in own for voice in _VOICE.findall(line)]
         speakers = [found["name"].strip()] if found["name"] else voices
         yield _Block(start, end, speakers, own, any("<u>" in line for line in own))

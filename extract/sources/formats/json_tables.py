@@ -30,7 +30,7 @@ _OF_SEVERAL_CLIPS = frozenset({"annotations", *_EXAMPLES})
 def read_json(path: Path) -> Table:
     is_document = path.suffix.lower() == ".json"
     text, notes = read_text(path, limits.MAX_FILE_BYTES, has_lines=not is_document)
-    if is_document and text.strip():
+    if text.lstrip()[:1] == "[" or (is_document and text.strip()):
         try:
             document = limits.parse_json(text, path)
         except ValueError as error:

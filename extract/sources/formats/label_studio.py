@@ -50,7 +50,7 @@ def _controls(results: list[Any], where: str) -> dict[str, Any]:
         if "start" in value:
             span = {"start": value["start"], "end": value["end"]}
             into = regions.setdefault(result.get("id", number), span)
-        name = result["from_name"]
+        name = str(result["from_name"])
         if kind == "textarea":
             into[name if role_of(name) else "transcription"] = " ".join(value["text"])
         else:
