@@ -68,7 +68,7 @@ def next_index(
         records = [_with_kept_media(clip, before.get(clip.id), has_media) for clip in records]
     fresh = {record.id for record in records}
     if plan.is_trial:
-        records = [*(own | {record.id: record for record in records}).values()]
+        records = [*(_as_now_labelled(own, plan, replaced) | {x.id: x for x in records}).values()]
         fresh.update(own)
     elif not prune:
         absent = [clip for id, clip in (unowned | own).items() if id not in fresh]
@@ -98,6 +98,24 @@ def next_index(
         out=out,
     )
     return index
+
+
+def _as_now_labelled(
+    clips: Mapping[str, Record], plan: Plan, earlier: Sequence[Source]
+) -> dict[str, Record]:
+    """The clips that a trial leaves in the store, so that all follow one reading of the source."""
+    if clips and any(source.segment != plan.source.segment for source in earlier):
+        raise MintoodError(
+            f"The store has {plan.source} cut in another way, and a trial removes no clip. Try it "
+            "in another store, or leave out --limit."
+        )
+    rows = {row.id: row for row in plan.listing.rows}
+    return {
+        id: clip._replace(label=row.label, split=row.split, columns=row.columns)
+        if (row := rows.get(id))
+        else clip
+        for id, clip in clips.items()
+    }
 
 
 def only_other_sources_changed(plan: Plan, now: Index, out: Path) -> bool:

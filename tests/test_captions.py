@@ -101,7 +101,7 @@ TEAMS = (
         (
             ["GMT1_Recording_gallery_1280x720.mp4", "GMT1_Recording.m4a"],
             {"GMT1_Recording.transcript.vtt": ZOOM, "GMT1_Recording.cc.vtt": srt("live")}
-            | {"GMT1_Recording.chat.txt": "00:00:01\tHost:\tno\n"},
+            | {"GMT1_Recording.txt": "00:00:01\tHost:\tno\n"},
         ),
         (["zoom_0.mp4"], {"audio_transcript.vtt": ZOOM}),
         (["Sync-20260105_090000-Meeting Recording.mp4"], {"Sync.vtt": TEAMS}),
@@ -219,6 +219,9 @@ def test_a_turn_with_only_a_start_runs_to_the_next(make, text):
         "2.5 3.5 4.5",
         "At\n10:30\nwe go",
         "Note: 1,000 - 2,000",
+        "10:30 works for me.\n11:00 is too late.",
+        "Wake me at\n7:30\nor\n8:00",
+        "Warning: hot surface.\nRemember: use gloves.",
     ],
 )
 def test_a_sentence_with_a_time_is_words(make, text):
@@ -235,6 +238,30 @@ def test_a_sentence_with_a_time_is_words(make, text):
 def test_a_damaged_line_beside_a_recording_is_named(make, name, text):
     with pytest.raises(MintoodError, match=f"{name}, line [23]"):
         list_source(make("a.wav", files={name: text}))
+
+
+def test_teams_pads_no_milliseconds_and_may_put_names_on_a_line(make):
+    text = (
+        "0:0:2.90 --> 0:0:4.480\nLee, Bo (Guest)\nHello.\n0:0:5.0 --> 0:0:6.5\nJan van Dijk\nHi.\n"
+    )
+    assert fields(make("a.mp4", files={"a.txt": text}), *SPANS, "columns", subtitles=True) == [
+        (2.09, 4.48, "Hello.", {"speaker": "Lee, Bo (Guest)"}),
+        (5, 6.005, "Hi.", {"speaker": "Jan van Dijk"}),
+    ]
+
+
+def test_a_diarized_transcript_with_no_times(make):
+    source = make("a.wav", files={"a.txt": "[SPEAKER_00]: Hello.\n[BLANK_AUDIO]\nAgain.\n"})
+    assert fields(source, "transcript", "columns") == [("Hello. Again.", {"speaker": "SPEAKER_00"})]
+
+
+def test_cues_and_files_with_nothing_in_them_give_no_clip(make):
+    text = srt("hi") + "2\n00:00:02,000 --> 00:00:02,000\nho\n"
+    listing = list_source(
+        make("a.wav", "b.wav", files={"a.srt": text, "b.srt": ""}), subtitles=True
+    )
+    assert [row.id for row in listing.rows] == ["a.wav#t=0,1"]
+    assert listing.notes[-1] == "no cue, and so no clip: b.wav"
 
 
 def test_a_label_track_can_hold_labels(make):
@@ -368,4 +395,4 @@ def test_any_text_gives_ordered_cues_or_a_message(text, name):
     with suppress(MintoodError):
         found = cues(text, name) or []
         assert [cue[0] for cue in found] == sorted(cue[0] for cue in found)
-        assert all(end is None or end > start for start, end, _ in found)
+        assert all(end is None or end >= start for start, end, _ in found)

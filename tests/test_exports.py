@@ -83,6 +83,7 @@ def test_other_tools_time_headers(make, header, cells):
         ("start_frame,end_frame", "25,75", ["start_frame", "end_frame"]),
         ("cue", "00:01:02", ["cue"]),
         ("from,to", "Ann,Bo", []),
+        ("from,to", "201,305", ["from", "to"]),
         ("start_time,end_time", "2026-01-05 09:00:00,2026-01-05 09:04:00", []),
     ],
 )
@@ -183,6 +184,16 @@ def test_json_that_lists_no_clips_leaves_a_folder_as_it_is(make):
         ),
         ("s.txt", "Hi, Ann\nWell, no\n", [("Hi, Ann", None), ("Well, no", None)]),
         ("s.txt", "Sentence\nhi\n", [("hi", None)]),
+        (
+            "s.txt",
+            "7:30\nStop, stop\n8:15\n",
+            [("7:30", None), ("Stop, stop", None), ("8:15", None)],
+        ),
+        (
+            "s.txt",
+            "".join(f"__label__{x[0]} {x} now\n" for x in TEXTS),
+            [(f"{x} now", x[0]) for x in TEXTS],
+        ),
         ("s.txt", "".join(f"{label}\t{text}\n" for text, label in PAIRS), PAIRS),
         (
             "s.txt",
@@ -271,6 +282,33 @@ def test_each_folder_may_have_its_own_metadata(make):
     assert fields(source, "id", "label") == [("a/1.wav", "a"), ("b/1.wav", "b")]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"{x}/a.csv": "start,end,word\n0,1,hi\n" for x in ("go", "stop")},
+        {
+            f"{x}/a.json": '{"file": "day.wav", "start": 12.5, "duration": 1}'
+            for x in ("go", "stop")
+        },
+        {"test.json": '["go/a.wav", "stop/a.wav"]'},
+        {"lengths.json": '{"go/a.wav": 2.1, "stop/a.wav": 3.4}'},
+        {"config.json": "// settings\n{}"},
+        {"metadata.csv": "file_name\ngo/a.wav\nstop/a.wav\n"},
+    ],
+)
+def test_label_folders_outlast_files_that_have_no_labels(make, files):
+    source = make("go/a.wav", "stop/a.wav", files=files)
+    assert fields(source, "id", "label") == [("go/a.wav", "go"), ("stop/a.wav", "stop")]
+
+
+@pytest.mark.parametrize(
+    "names", [("book_train", "speed_test"), ("greet", "query"), ("train", "hotel")]
+)
+def test_an_intent_may_be_named_like_a_split_or_a_column(make, names):
+    source = make(files={"d.json": json.dumps({name: [f"say {name} now"] for name in names})})
+    assert fields(source, "label", "split") == [(name, None) for name in names]
+
+
 def test_a_table_about_the_speakers_does_not_hide_the_clips(make):
     files = {"speakers.csv": "name,age\nAnn,30\nBo,40\n", "clips.csv": "file,label\na.wav,x\n"}
     assert fields(make("a.wav", files=files), "label") == [("x",)]
@@ -293,7 +331,10 @@ def test_label_studios_choices(make):
     def annotation(choice, **more):
         return {
             "id": 9,
-            "result": [result("q1", "choices", [choice]), result("said", "textarea", ["hi"])],
+            "result": [
+                result("q1", "choices", [choice]),
+                result("transcription", "textarea", ["hi"]),
+            ],
         } | more
 
     done = [annotation("old"), annotation("greet"), annotation("no", was_cancelled=True)]
@@ -512,6 +553,14 @@ def test_spans_in_a_file_beside_their_recording(make, name):
             ("talk.wav", 3, 4.25, "Thank you.", "thank", {"speaker": "Bo"}),
         ]
         assert list_source(path).unlisted == ["other.wav"]
+
+
+def test_remarks_and_a_listeners_few_words_are_no_labels(make):
+    tiers = [("Ann", "", "", [ANN]), ("Bo", "", "", [(3000, 3500, "yeah")])]
+    source = make(
+        "talk.wav", files={"a.eaf": eaf([*tiers, ("comments", "", "", [(0, 900, "too loud")])])}
+    )
+    assert fields(source, "transcript", "label") == [(ANN[2], None), ("yeah", None)]
 
 
 def test_tiers_that_could_each_be_the_label(make):

@@ -14,6 +14,7 @@ from mintood.extract.media.ffmpeg_log import FfmpegLog
 from mintood.extract.media.ffmpeg_process import ClipError
 from mintood.extract.media.pauses import decode_utterances
 from mintood.extract.sources.listing import list_source
+from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 from mintood.store.erasure import collect_garbage
 
@@ -178,3 +179,14 @@ def test_a_trial_counts_utterances(tmp_path, tiny):
     path = record(tmp_path / "a.wav", "0.3*sin(2*PI*700*t)*lt(mod(t,1),0.3)")
     assert extract(path, tmp_path / "out.h5", Options(**tiny, segment="pauses", limit=2)).clips == 2
     assert extract(path, tmp_path / "out.h5").clips == 3
+    with pytest.raises(MintoodError, match="cut in another way"):
+        extract(path, tmp_path / "out.h5", Options(segment="never", limit=1))
+
+
+def test_a_trial_relabels_the_clips_that_it_leaves(tmp_path, tiny):
+    source = table(
+        tmp_path / "t.csv", [{"text": x, "label": "a", "tone": "b"} for x in ("go", "red")]
+    )
+    extract(source, tmp_path / "out.h5", Options(**tiny))
+    extract(source, tmp_path / "out.h5", Options(limit=1, columns={"label": "tone"}))
+    assert [each.label for each in Store(tmp_path / "out.h5")] == ["b", "b"]

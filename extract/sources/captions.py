@@ -6,7 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mintood.extract.sources.formats.cues import Cue, in_order, is_label_track, read_cues
+from mintood.extract.sources.formats.cues import (
+    Cue,
+    in_order,
+    is_label_track,
+    read_cues,
+    read_untimed,
+)
 from mintood.extract.sources.formats.elan import is_tier_export
 from mintood.extract.sources.formats.headerless import has_header
 from mintood.extract.sources.formats.reader import TableReader
@@ -24,7 +30,6 @@ from mintood.store.record import span_of
 
 _TABLES = (".tsv", ".csv", ".json")
 """A transcriber's other outputs."""
-_TIMED_FIRST = (*SUBTITLE_SUFFIXES, ".txt", *_TABLES)
 _WORDS_HEADINGS = ("text", "transcript", "transcription")
 
 
@@ -56,11 +61,15 @@ class Captions:
         return None, {}
 
     def cues(self, recording: str) -> tuple[str, list[Cue]]:
-        """Its timed text's path, and the cues: none if it has no such file."""
-        for path in self._files(recording, _TIMED_FIRST, loosely=True):
-            if (found := self._read(path)) and not isinstance(found, str):
-                return path, found
-        return "", []
+        """Its timed text's path, and the cues. The path is empty if it has no such file."""
+        empty = ""
+        for suffixes in (SUBTITLE_SUFFIXES, (".txt", *_TABLES)):
+            for path in self._files(recording, suffixes, loosely=True):
+                if isinstance(found := self._read(path), list):
+                    if cues := [cue for cue in found if cue.end != cue.start]:
+                        return path, cues
+                    empty = path
+        return empty, []
 
     def notes(self, is_cut: bool) -> list[str]:
         notes = [*self._loose]
@@ -79,12 +88,16 @@ class Captions:
     def _files(
         self, recording: str, suffixes: Sequence[str], loosely: bool = False
     ) -> Iterator[str]:
-        surely = [group for group in self.sidecars.of(recording) if group] if loosely else None
-        for group in filter(None, self.sidecars.of(recording, loosely)):
+        surely = [*filter(None, self.sidecars.of(recording))]
+        # Zoom names its chat after the recording, and tags the transcript.
+        tagged = [x for x in surely if len(surely) > 1 and "transcript" in map(tag_of, x)]
+        groups = tagged + [group for group in surely if group not in tagged]
+        groups += [self.sidecars.loosely_of(recording)] if loosely else []
+        for group in groups:
             for suffix in suffixes:
                 if found := [path for path in group if path.lower().endswith(suffix)]:
                     path = self._choose(recording, found)
-                    if surely is not None and group not in surely:
+                    if group not in surely:
                         self._loose.append(f"{Path(path).name} is taken for {Path(recording).name}")
                     yield path
 
@@ -93,6 +106,7 @@ class Captions:
         for is_preferred in (
             lambda tag: tag.partition("-")[0] == self.language,
             lambda tag: tag == "transcript" or tag.endswith("-orig"),
+            lambda tag: tag == self.language,
         ):
             if len(paths) > 1:
                 paths = [path for path in paths if is_preferred(tag_of(path))] or paths
@@ -118,7 +132,11 @@ class Captions:
         else:
             text, notes = read_text(path)
             self._encodings += [f"{path.name}: {note}" for note in notes]
-            if "\t" in text and has_header(text, self._reader.is_heading):
+            if (
+                "\t" in text
+                and not is_label_track(text)
+                and has_header(text, self._reader.is_heading)
+            ):
                 found = _cues_in(self._reader.read(path))
             elif "\t" in text and is_tier_export(text):
                 found = None
@@ -126,7 +144,8 @@ class Captions:
                 check_limit(
                     path, len(text), MAX_CELL_CHARACTERS, "characters", "Is it a transcript?"
                 )
-                found = " ".join(text.split())
+                words, speaker = read_untimed(text)
+                found = [Cue(0, None, words, speaker)] if speaker else words
             else:
                 self._label_tracks |= is_label_track(text)
         self.used.update([name] * (found is not None))
@@ -180,10 +199,10 @@ def cut_at_subtitles(rows: Sequence[Row], captions: Captions) -> tuple[list[Row]
         return (captions if path in walked else outside[folder]).cues(path)
 
     found = {path: cues_of(path) for path in recordings}
-    if lacking := [file for path, file in recordings.items() if not found[path][1]]:
+    if lacking := [file for path, file in recordings.items() if not found[path][0]]:
         raise MintoodError(
-            f"No subtitles lie beside {format_list(lacking)}. Add a .srt or .vtt of the same name "
-            "with at least one cue, or use --segment pauses."
+            f"No subtitles lie beside {format_list(lacking)}. Add a .srt or .vtt of the same name, "
+            "or use --segment pauses."
         )
     rows, copies = _one_rendition(rows, {path: found[path][0] for path in found})
     cut = []
@@ -205,7 +224,12 @@ def cut_at_subtitles(rows: Sequence[Row], captions: Captions) -> tuple[list[Row]
             if first <= (cue.start + (cue.end or cue.start)) / 2 < last
         ]
     note = f"left out, as other forms of a recording with the same subtitles: {format_list(copies)}"
-    return cut, [note] * bool(copies)
+    silent = [file for path, file in recordings.items() if not found[path][1]]
+    if not cut:
+        raise MintoodError(f"No cue was found for {format_list([*recordings.values()])}.")
+    return cut, [note] * bool(copies) + [f"no cue, and so no clip: {format_list(silent)}"] * bool(
+        silent
+    )
 
 
 def _one_rendition(

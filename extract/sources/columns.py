@@ -1,6 +1,5 @@
 """Which column of a table plays which role."""
 
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,9 +8,11 @@ from mintood.extract.sources.channels import is_channel
 from mintood.extract.sources.headings import (
     CORPUS_KEYS,
     HEADINGS,
+    MEASURE,
     NotAClipTable,
     heading_key,
     is_media_name,
+    is_predictions,
     is_sentence,
 )
 from mintood.extract.sources.templates import fill_template, template_fields
@@ -19,8 +20,6 @@ from mintood.extract.sources.times import find_loose_times, holds_dates, unused_
 from mintood.runtime.errors import MintoodError, UsageError, format_list
 from mintood.runtime.tables import Table
 from mintood.store.columns import SYNONYMS, headings_for
-
-_MEASURE = re.compile(r"-?\d+\.\d*[1-9]")
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,9 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
     notes = []
     for role, names in HEADINGS.items():
         found = [i for name in names for i in free() if keys[i] == name]
+        if role == "label":  # not a list of entities, nor the intent that we predicted
+            found = [i for i in found if not table.mostly(i, lambda cell: cell.startswith("[{"))]
+            found = [i for i in found if keys[i] != "intent" or not is_predictions(keys)]
         if role in chosen or role == "duration" or not found:
             continue
         name = table.header[found[0]]
@@ -109,7 +111,7 @@ def assign_columns(table: Table, chosen: Mapping[str, str]) -> Columns:
     used = ", ".join(f"{role}={table.header[roles[role]]}" for role in HEADINGS if role in roles)
     if "label" not in roles and "label" not in chosen:
         notes.append("no label column; name one with --column label=NAME")
-    elif "label" not in chosen and table.mostly(roles["label"], _MEASURE.fullmatch):
+    elif "label" not in chosen and table.mostly(roles["label"], MEASURE.fullmatch):
         notes.append("the labels are decimals, each a class; --column label=NAME takes other ones")
     unused = [] if chosen.get("start") == "" else unused_times(table, roles)
     others = _name_others(table, roles, chosen)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from mintood.extract.sources.folders import has_label_folders
 from mintood.extract.sources.formats.headerless import has_header
 from mintood.extract.sources.formats.reader import TableReader, has_tiers
 from mintood.extract.sources.headings import NotAClipTable, is_media_name, roles_of
@@ -23,7 +24,8 @@ from mintood.runtime.text import read_text
 Tables = dict[Path, str | None]
 """In order, each with the split that its name or folder gives it."""
 
-_SHARD = re.compile(r"(.*)-\d+-of-\d+(-\w+)?")
+_SHARD = re.compile(r"-\d+-of-\d+(-\w+)?$")
+_PART = re.compile(r"^(part-\d.*|\d+)$")
 _ABOUT_THE_FOLDER = re.compile(r"readme|licen[cs]e|copying|notes|requirements", re.IGNORECASE)
 MAX_TEXT_FILES = 20
 """More than this many are clips' transcripts, and no lists."""
@@ -36,24 +38,29 @@ class Discovery:
         self.tree, self.sidecars, self.read = sidecars.tree, sidecars, read
         self.index = MediaIndex(media)
 
-    def manifests(self) -> Iterator[Tables]:
-        """The tables that may list all the clips, the likeliest first."""
+    def manifests(self) -> Iterator[tuple[Tables, bool]]:
+        """The tables that may list all the clips, the likeliest first. Beside each is whether it
+        is of a kind that is seldom anything else.
+        """
         names = [name for name in self._users_tables if name.count("/") <= 1]
-        names = names or [name for name in self._users_tables if is_metadata(Path(name))]
+        names = names or [
+            x for x in self._users_tables if is_metadata(Path(x)) or x.endswith(".parquet")
+        ]
         near = self._without_sidecars([self.tree.root / name for name in names])
 
         def among(suffixes: Collection[str]) -> list[Path]:
             return [path for path in near if path.suffix.lower() in suffixes]
 
-        for find in (
+        finders = (
             lambda: self._without_lookups(among(TABLE_SUFFIXES)),
             lambda: among({".parquet"}),
             lambda: [path for path in among({".json"}) if self._lists_clips(path)],
             self._text_lists,
             lambda: among(UNREAD_TABLE_SUFFIXES),
-        ):
+        )
+        for number, find in enumerate(finders):
             if tables := _choose(find(), self.tree):
-                yield tables
+                yield tables, number not in (2, 3)
 
     def span_files(self) -> Tables:
         """The files that each label spans of one recording, such as ELAN's."""
@@ -119,6 +126,8 @@ class Discovery:
 
     def _without_lookups(self, paths: list[Path]) -> list[Path]:
         """Of a few tables that nothing else tells apart, those about speakers or classes go."""
+        if any(name.lower().endswith(".eaf") for name in self._users_tables):
+            return [path for path in paths if self._lists_clips(path)]
         if not 1 < len(paths) <= MAX_TEXT_FILES or any(
             split_mentioned(x.stem) or is_metadata(x) for x in paths
         ):
@@ -136,8 +145,10 @@ class Discovery:
         """JSON is as often settings, or a site's facts about a video."""
         try:
             table = self.read(path) if path.stat().st_size else None
-        except NotAClipTable:
-            return False
+        except MintoodError as error:
+            if isinstance(error, NotAClipTable) or has_label_folders(self.tree.media):
+                return False
+            raise
         if table is None or self._names_media(table):
             return table is not None
         is_text_alone = not self.index.tree.media or self.read.chosen.get("file") == ""
@@ -200,7 +211,7 @@ def _choose(near: Sequence[Path], tree: Tree) -> Tables:
     if len(tables) > 1 or (tables and None not in at_top):
         return tables
     rest = top or [path for path in near if is_metadata(path) or len(near) == 1]
-    rest = rest or [path for path in near if _SHARD.fullmatch(path.stem)]
+    rest = rest or [path for path in near if _unnumbered(path) != path]
     return dict.fromkeys(_one_table(rest, tree))
 
 
@@ -227,9 +238,15 @@ def _is_predictions(path: Path) -> bool:
     return all(column in heading for column in (b"confidence", b"threshold", b"decision"))
 
 
+def _unnumbered(path: Path) -> Path:
+    """What the names of one table's shards share. Label Studio saves each task as `12.json`."""
+    is_part = path.suffix.lower() in (".json", ".parquet") and _PART.match(path.stem)
+    return path.with_stem("part" if is_part else _SHARD.sub("", path.stem) or "part")
+
+
 def _one_table(tables: list[Path], tree: Tree) -> list[Path]:
     """One file, or the parts of one table: its numbered shards, or each folder's `metadata`."""
-    shards = {(path.parent, _SHARD.sub(r"\1", path.stem), path.suffix) for path in tables}
+    shards = {*map(_unnumbered, tables)}
     folders = {path.parent for path in tables if is_metadata(path)}
     if len(shards) > 1 and len(folders) < len(tables):
         names = [path.relative_to(tree.root) for path in tables]

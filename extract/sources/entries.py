@@ -109,6 +109,11 @@ def _without_totals(table: Table, columns: Columns) -> Table:
         words = [cell for cell in cells if cell and not is_time(cell.rstrip("%"))]
         if len(words) != 1 or not _TOTAL.fullmatch(words[0][:100]):
             return False
+        is_spoken = cells.index(words[0]) == columns.roles.get("text")
+        if next(filter(None, cells)) != words[0] or (
+            is_spoken and words[0].lower().startswith(("count", "av"))
+        ):
+            return False
         if label_at is None or not cells[label_at]:
             return not words[0].islower() or "text" not in columns.roles or label_at is not None
         return all(other[label_at] != cells[label_at] for _, other in rows[:above])
@@ -118,7 +123,7 @@ def _without_totals(table: Table, columns: Columns) -> Table:
         end -= 1
     if end == len(rows):
         return table
-    note = f"{table.path.name}: line {rows[end][0]} is a total, and no clip"
+    note = f"{table.path.name}: line {rows[end][0]} and any below it are totals, and no clips"
     return replace(table, rows=rows[:end], notes=[*table.notes, note])
 
 

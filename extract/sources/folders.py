@@ -48,6 +48,16 @@ def list_folders(tree: Tree, captions: Captions) -> Listing:
     return Listing(rows, notes + merged)
 
 
+def folder_labels(files: Iterable[str]) -> dict[str, str]:
+    """The label of each folder that has some of `files`. It is empty for one that has none."""
+    return _take_labels(_take_splits({name.rpartition("/")[0] for name in files})[1])[0]
+
+
+def has_label_folders(files: Iterable[str]) -> bool:
+    labels = set(folder_labels(files).values())
+    return len(labels) > 1 and "" not in labels
+
+
 def _take_splits(folders: Iterable[str]) -> tuple[dict[str, str | None], dict[str, list[str]]]:
     """Each folder's split, and the other segments of its name."""
     segments = {folder: folder.split("/") if folder else [] for folder in folders}

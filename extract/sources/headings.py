@@ -16,7 +16,7 @@ _SYNONYMS = {
     " videoname video audio media wav clip recording videofilepath",
     "text": "text transcript transcription sentence utterance query caption subtitle",
     "label": "label intent intentlabel intentname labelname class classname category dialogueact"
-    " dialogact act da emotion sentiment labels labeltext choice tag",
+    " dialogact speechact act da emotion sentiment labels labeltext choice tag",
     "split": "split subset partition set",
     "start": "start starttime begin begintime starts startsec startseconds starttimes startms"
     " starttimems starttimesec starttimeseconds beginms",
@@ -39,6 +39,10 @@ _TIME_HEADING = re.compile(
     r"(?:time(?:stamp|code)?|offset|point|pos(?:ition)?|at|ts?)?(?:in)?"
     r"(?:(?:hh)?(?:mm)?ss)?(?:s|secs?|seconds|ms|msecs?|millis(?:econds)?)?"
 )
+MEASURE = re.compile(r"-?\d+\.\d*[1-9]")
+"""A cell that is more likely a length or a score than a class."""
+REMARKS = re.compile(r"comment|note|remark|translat|gloss", re.IGNORECASE)
+"""In the name of a labelling tool's field that holds neither the words nor the label."""
 
 
 class NotAClipTable(MintoodError):
@@ -70,6 +74,11 @@ def is_heading(cell: str, chosen: Mapping[str, str]) -> bool:
         or (len(key) > 4 and role_of(cell) is not None)
         or (key != "" and key in map(heading_key, named))
     )
+
+
+def is_predictions(header: Iterable[str]) -> bool:
+    """Whether `mintood-predict` wrote the table."""
+    return {"confidence", "threshold", "decision"} <= {*map(heading_key, header)}
 
 
 def is_media_name(cell: str) -> bool:

@@ -9,7 +9,7 @@ from mintood.extract.media.containers import is_media
 from mintood.extract.sources.captions import Captions, cut_at_subtitles
 from mintood.extract.sources.columns import check_roles
 from mintood.extract.sources.discovery import Discovery, Tables, is_metadata
-from mintood.extract.sources.folders import list_file, list_folders
+from mintood.extract.sources.folders import has_label_folders, list_file, list_folders
 from mintood.extract.sources.formats.reader import TableReader
 from mintood.extract.sources.headings import (
     CORPUS_KEYS,
@@ -142,9 +142,10 @@ class _Lister:
         media = self._walk(self.media_root) if self.media_root else tree
         captions = Captions(tree, self.language)
         self._discovery = Discovery(captions.sidecars, media, self.read)
-        for tables in self._discovery.manifests():
+        for tables, is_sure in self._discovery.manifests():
             try:
-                return self._list_tables(tables, media)
+                if listed := self._list_unless_stray(tables, media, is_sure, {"label", "text"}):
+                    return listed
             except NotAClipTable:
                 is_unrelated = all(
                     split is None and not is_metadata(path) for path, split in tables.items()
@@ -157,11 +158,26 @@ class _Lister:
                 [(found[0], None)], self.chosen, captions, need_media=self.need_media
             )
             return replace(listing, tables=[]), captions
-        if tables := self._discovery.span_files():
-            return self._list_tables(tables, media)
+        tables = self._discovery.span_files()
+        if tables and (listed := self._list_unless_stray(tables, media, False, {"label"})):
+            return listed
         listing = list_folders(tree, captions)
         self._refuse_table_options(source)
         return listing, captions
+
+    def _list_unless_stray(
+        self, paths: Tables, media: Tree, is_sure: bool, roles: set[str]
+    ) -> tuple[Listing, Captions] | None:
+        """Files that may be mere facts about the clips take the place of label folders only if they
+        have one of these `roles`, for most of the media.
+        """
+        if is_sure or any(self.chosen.values()) or not has_label_folders(media.media):
+            return self._list_tables(paths, media)
+        if not roles & roles_of(self.read.read_all(paths)[0].header):
+            return None
+        listing, captions = self._list_tables(paths, media)
+        reached = {row.file for row in listing.rows}
+        return (listing, captions) if 2 * len(reached) > len(media.media) else None
 
     def _list_tables(
         self, paths: Tables, media: Tree, is_stray: bool = False

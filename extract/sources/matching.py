@@ -145,7 +145,7 @@ def _resembling(name: str, index: MediaIndex) -> list[str]:
 
 def _upload_name(name: str) -> tuple[str, bool]:
     """A file's own name as an upload keeps it, and whether it had a prefix."""
-    name = posixpath.basename(name).casefold()
+    name = portable(unquote(posixpath.basename(name))).casefold()
     prefix = _UPLOAD_PREFIX.match(name)
     return re.sub(r"[^-\w.]", "", name[prefix.end() if prefix else 0 :].replace(" ", "_")), bool(
         prefix

@@ -5,6 +5,7 @@ from itertools import permutations
 from mintood.extract.sources.headings import roles_of
 from mintood.extract.sources.matching import MediaIndex
 from mintood.extract.sources.rows import AUDIO_SUFFIXES
+from mintood.extract.sources.sidecars import untagged
 from mintood.extract.sources.templates import fill_template
 from mintood.extract.sources.walk import cut_suffix, portable
 from mintood.runtime.tables import SAMPLE_ROWS, Table
@@ -44,7 +45,7 @@ def own_recording(table: Table, index: MediaIndex) -> str | None:
     root, path = index.tree.root, table.path
     name = portable(str(path.relative_to(root)) if path.is_relative_to(root) else path.name)
     stem = cut_suffix(name)[0]
-    files = index.named(stem) or index.named(cut_suffix(stem)[0]) or index.ending_in(stem)
+    files = index.named(stem) or index.named(untagged(stem)) or index.ending_in(stem)
     if not files and len(index.tree.media) == 1:
         files = [*index.tree.media]
     if len({cut_suffix(file)[0] for file in files}) != 1:

@@ -16,10 +16,11 @@ from mintood.extract.sources.walk import (
     portable,
 )
 
-_TAG = re.compile(r"\.([^\W\d][\w-]*)$")
+_TAG = re.compile(r"(?:\.|[-_ ](?=(?i:labels?|transcript|captions)$))([^\W\d][\w-]*)$")
 _TRANSCRIPT_TAG = re.compile(r"[a-z]{2,3}(-\w+)*|(?i:transcript(ion)?|captions?|labels?)")
 _RENDITION = re.compile(r"(_[a-z]{1,12}){0,2}_\d{3,4}x\d{3,4}$")
 """What Zoom adds to the name of each of a meeting's videos."""
+_LOCAL_RENDITION = re.compile(r"/(?:(?:audio|video)(\d+)|audio_only|zoom_0)$")
 _TRANSCRIPT_FOLDER = re.compile(r"transcri|caption|subtitle|\bsubs\b|\btexts?\b|\btxt\b", re.I)
 _GENERIC_NAME = re.compile(r"transcript|caption|subtitle|label", re.IGNORECASE)
 MAX_FORMS = 20
@@ -37,10 +38,9 @@ class Sidecars:
         for path in self.paths:
             self._by_stem[_stem(path)].append(path)
 
-    def of(self, recording: str, loosely: bool = False) -> Iterator[list[str]]:
+    def of(self, recording: str) -> Iterator[list[str]]:
         """Groups of files, from the surest to the least sure: `talk.srt` or `talk.mp4.srt`; then
-        `talk.en.srt`; then one in a folder of transcripts. `loosely` goes on to one that only
-        begins the recording's name, or is alone with it in its folder.
+        `talk.en.srt`; then one in a folder of transcripts.
         """
         name = portable(recording)
         stem = cut_suffix(name)[0]
@@ -51,8 +51,10 @@ class Sidecars:
             yield self._by_tag.get(meeting, []) + self._by_stem.get(meeting, [])
         if elsewhere := self._in_transcript_folders.get(posixpath.basename(stem)):
             yield elsewhere if len(self._folders_with[posixpath.basename(stem)]) == 1 else []
-        if loosely:
-            yield self._loose.get(meeting, [])
+
+    def loosely_of(self, recording: str) -> list[str]:
+        """The files whose name only begins the recording's, or that are alone with it."""
+        return self._loose.get(_meeting(recording), [])
 
     def is_owned(self, path: str) -> bool:
         """Whether a file is named after some recording, as `talk.info.json` is too."""
@@ -110,12 +112,12 @@ class Sidecars:
     def _loose(self) -> dict[str, list[str]]:
         meetings = defaultdict(set)
         for path in self.tree.media.values():
-            stem = _RENDITION.sub("", _stem(path))
+            stem = _meeting(path)
             meetings[posixpath.dirname(stem)].add(stem)
         index = defaultdict(list)
         for path in sorted(filterfalse(self.is_owned, self.tree.captions)):
             stem = _TAG.sub("", _stem(path))
-            folder, name = posixpath.split(stem)
+            folder, name = posixpath.split(_stem(path))
             own = [x for x in meetings[folder] if _begins(x, stem) or _begins(stem, x)]
             own = own or [*meetings[folder]] * bool(_GENERIC_NAME.search(name))
             if len(own) == 1:
@@ -131,6 +133,15 @@ def tag_of(path: str) -> str:
 
 def _stem(path: str) -> str:
     return cut_suffix(portable(path))[0]
+
+
+def _meeting(recording: str) -> str:
+    """What the names of its sound file and its videos share."""
+    return _LOCAL_RENDITION.sub(r"/\1", _RENDITION.sub("", _stem(recording)))
+
+
+def untagged(stem: str) -> str:
+    return _TAG.sub("", stem)
 
 
 def _begins(longer: str, shorter: str) -> bool:

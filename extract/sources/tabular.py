@@ -8,6 +8,7 @@ from dataclasses import replace
 from mintood.extract.sources.captions import Captions, with_speaker
 from mintood.extract.sources.corpora import match_corpus
 from mintood.extract.sources.entries import Entry, ParsedTable, parse_table
+from mintood.extract.sources.folders import folder_labels, has_label_folders
 from mintood.extract.sources.headings import NotAClipTable, role_of
 from mintood.extract.sources.matching import MediaIndex, match_files
 from mintood.extract.sources.naming import find_template, own_recording
@@ -62,6 +63,8 @@ def list_tables(
         x.split is None and "split" not in x.columns.roles for x in tables
     ):
         notes += _take_folders_splits(entries)
+    if "label" not in chosen and not any("label" in x.columns.roles for x in tables):
+        notes += _take_folders_labels(entries)
 
     labels, merged = merge_spellings([entry.label for entry in entries])
     rows = [
@@ -218,6 +221,16 @@ def _take_folders_splits(entries: Sequence[Entry]) -> list[str]:
     for entry in entries:
         entry.split = splits[(entry.file or "").rpartition("/")[0]]
     return ["the splits are those of the files' folders"]
+
+
+def _take_folders_labels(entries: Sequence[Entry]) -> list[str]:
+    files = [entry.file or "" for entry in entries]
+    if not has_label_folders(files):
+        return []
+    labels = folder_labels(files)
+    for entry, file in zip(entries, files, strict=True):
+        entry.label = labels[file.rpartition("/")[0]]
+    return ["the labels are the files' folders; --column label= leaves the clips unlabelled"]
 
 
 def _assign_ids(entries: Sequence[Entry]) -> list[str]:

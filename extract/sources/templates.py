@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_FIELD = re.compile(r"\{([^{}:]+)(?::0(\d\d?)d?)?\}")
+_FIELD = re.compile(r"\{([^{}:]+)(?::(?:0(\d\d?))?[ds]?)?\}")
 _FLOAT = re.compile(r"\d{1,30}(\.0+|(\.\d+)?E\+\d\d)")
 
 

@@ -56,7 +56,11 @@ def find_loose_times(
         starts, ends = (_sample_seconds(table, every.get(role)) for role in ("start", "end"))
         pairs = [(a, b) for a, b in zip(starts, ends, strict=True) if None not in (a, b)]
         is_long = any((time or 0) > MAX_SECONDS for time in starts + ends)
-        if is_long or 4 * sum((a or 0) >= (b or 0) for a, b in pairs) > len(pairs):
+        # Telephone extensions are whole numbers too.
+        are_numbers = any(keys[i] in _ONLY_IN_PAIRS for i in found.values()) and all(
+            cell.isdecimal() and len(cell) > 2 for cell in table.sample(every["start"])
+        )
+        if is_long or are_numbers or 4 * sum((a or 0) >= (b or 0) for a, b in pairs) > len(pairs):
             return {}
     return found
 

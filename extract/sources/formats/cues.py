@@ -18,7 +18,8 @@ from mintood.runtime.errors import MintoodError
 _TIME = r"(?:\d{1,3}(?::\d\d?){1,2}(?:[.,]\d{1,9}|:\d{3})?|\d{1,7}(?:[.,]\d{1,20})?)s?"
 _ARROW = r"[-\u2013\u2014]{1,3} ?(?:>|&gt;)|\u2192"
 _TIMING = re.compile(
-    r"(?:\[?(?P<name>[^\W\d][\w .'-]{0,39}?)(?:\]:? |:? ?(?=[\[(])|:?(?:  |\t) {0,9}))?"
+    r"(?:\[?(?P<name>[^\W\d][\w .,'()-]{0,59}?)"
+    r"(?:\]:? |:? ?(?=[\[(])|:?(?:  |\t) {0,9}| (?=[\d:]+$)))?"
     rf"(?P<open>[\[(] ?)?(?P<start>{_TIME})"
     rf"(?:(?P<gap>\s{{0,9}}(?:{_ARROW}|[-\u2013,])\s{{0,9}}|\s{{1,9}})(?P<end>{_TIME})(?![\w:]))?"
     r"(?(open) ?[\])]|(?![^\s:]))(?::| [-\u2013](?= ))?(?P<rest>\s.*|(?<=[\])]).*|)"
@@ -27,6 +28,7 @@ _LABEL_TRACK = re.compile(
     r'\s*(?:"?\d[\d.,:E+-]{0,20}"?([\t;])"?\d[\d.,:E+-]{0,20}"? *(?:\1|\n|$)'
     r'|"?\d+\.\d+"?(,)"?\d+\.\d+"?,)'
 )
+_SHORT_CLOCK = re.compile(r"^\d:\d:\d\d?\.\d+ -->", re.MULTILINE)
 _QUOTED = re.compile(r'^"(.*)"$')
 _BROKEN_TIMING = re.compile(r"\S{0,30}\d:\w\S{0,30} ?-->|\d\S{0,30} ?--> ?\S*$|--> ?\d+:\d")
 _SETTINGS = re.compile(r"(?:\s+(?:align|line|position|region|size|vertical|[XY][12]):\S+)*\s*")
@@ -37,7 +39,9 @@ _MARKUP = re.compile(
     r"|<\d[\d:.]{3,20}>|\{\\[^{}]{0,200}\}",
     re.IGNORECASE,
 )
-_SPACING = re.compile(r"<br ?/?>|\[\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,3})?\]|^(?:>>|&gt;&gt;)")
+_SPACING = re.compile(
+    r"<br ?/?>|\\h(?=[_\]])|\[\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,3})?\]|^(?:>>|&gt;&gt;)"
+)
 _ENTITY = re.compile(r"&#?\w{1,9};")
 _NO_SPEECH = re.compile(r"\[[^\[\]]*\]|[\u266a\u266b ]+")
 """A whole line such as `[Music]`."""
@@ -71,6 +75,8 @@ def read_cues(path: Path, text: str) -> list[Cue] | None:
         return _read_label_track(path, text, track[1] or track[2])
     if text.startswith("WEBVTT") or path.suffix.lower() == ".vtt":
         text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    if _SHORT_CLOCK.search(text[:2000]) and _has_whole_milliseconds(text):
+        text = re.sub(r"(:\d\d?\.)(\d\d?)\b", lambda time: time[1] + time[2].zfill(3), text)
     lines = [line.strip(" \ufeff") for line in text.split("\n")]
     timings = _subtitle_timings(path, lines) if is_subtitles else _text_timings(lines)
     blocks = [*_blocks(path, lines, timings)]
@@ -82,13 +88,45 @@ def read_cues(path: Path, text: str) -> list[Cue] | None:
             )
         return [] if is_subtitles else None
     blocks = _unrolled([replace(block, lines=_plain(block.lines)) for block in blocks])
-    words = [" ".join(x for x in block.lines if not _NO_SPEECH.fullmatch(x)) for block in blocks]
+    blocks = blocks if is_subtitles else _with_names_taken(blocks)
+    words = [_spoken(block.lines) for block in blocks]
     named = take_speakers(words, is_transcript="transcript" in path.name.lower())
     cues = [
         Cue(block.start, block.end, text, _only(block.speakers) or speaker)
         for block, (speaker, text) in zip(blocks, named, strict=True)
     ]
     return in_order([cue for cue in cues if cue.words or not (has_words or is_subtitles)])
+
+
+def read_untimed(text: str) -> tuple[str, str | None]:
+    """A plain transcript's words, and its speaker if it names just one."""
+    if ":" not in text and "[" not in text:
+        return " ".join(text.split()), None
+    named = take_speakers([_spoken([" ".join(x.split())]) for x in text.split("\n")], False)
+    speakers = [speaker for speaker, words in named if words]
+    return " ".join(words for _, words in named if words), _only(speakers)
+
+
+def _spoken(lines: list[str]) -> str:
+    return " ".join(line for line in lines if not _NO_SPEECH.fullmatch(line))
+
+
+def _has_whole_milliseconds(text: str) -> bool:
+    """Teams pads nothing: beside `0:0:4.480`, `0:0:2.90` is 2.09 s."""
+    fractions = set(re.findall(r"\d:\d\d?\.(\d+)", text))
+    is_padded = any(len(digits) > 1 and digits[0] == "0" for digits in fractions)
+    return not is_padded and any(len(digits) == 3 and digits[2] == "0" for digits in fractions)
+
+
+def _with_names_taken(blocks: list[_Block]) -> list[_Block]:
+    """Where every cue has its speaker on a line above the words."""
+    if not all(
+        len(x.lines) > 1 and is_name(x.lines[0]) and x.lines[0][-1] not in ".?!," for x in blocks
+    ):
+        return blocks
+    if len(blocks) < 2 or any(block.speakers for block in blocks):
+        return blocks
+    return [replace(block, speakers=block.lines[:1], lines=block.lines[1:]) for block in blocks]
 
 
 def is_label_track(text: str) -> bool:
@@ -109,17 +147,17 @@ def _read_label_track(path: Path, text: str, delimiter: str) -> list[Cue]:
                 f"{path}, line {number}: {line[:60]!r} is not a start, a later end and a label. "
                 "Correct it, or export the labels again."
             )
-        cues.append(Cue(start, end, " ".join(words.split())))
+        cues.append(Cue(start, end if end > start else None, " ".join(words.split())))
     return in_order(cues)
 
 
 def in_order(cues: Sequence[Cue]) -> list[Cue]:
-    """Cues with the same times become one. A cue with no length runs on to the next."""
+    """Cues with the same times become one. A cue with no end runs on to the next."""
     starts = sorted({cue.start for cue in cues})
     following = dict(pairwise(starts))
     together: dict[tuple[float, float | None], list[Cue]] = {}
     for cue in sorted(cues, key=lambda cue: cue.start):
-        end = following.get(cue.start) if cue.end in (None, cue.start) else cue.end
+        end = following.get(cue.start) if cue.end is None else cue.end
         together.setdefault((cue.start, end), []).append(cue)
     return [
         Cue(*span, " ".join(x.words for x in own if x.words), _only([x.speaker for x in own]))
@@ -162,11 +200,15 @@ def _text_timings(lines: list[str]) -> dict[int, re.Match[str]]:
         start, end, gap = found["start"], found["end"], found["gap"] or ""
         is_clock, is_alone = ":" in start, not found["rest"].strip()
         has_decimals = all("." in time or "," in time for time in (start, end or start))
+        is_bracketed = found["open"] and (is_clock or (has_decimals and "[" in found["open"]))
+        is_set_apart = (
+            found["name"] and is_alone and not line.startswith(f"{found['name']} {start}")
+        )
         if (
             _is_exact(start)
             or ((is_clock or has_decimals) and re.search(_ARROW, gap))
-            or ((is_clock or has_decimals) and found["open"] and (end or not found["name"]))
-            or (is_clock and is_alone)
+            or (is_bracketed and (end or is_alone or not found["name"]))
+            or (is_clock and is_set_apart)
         ):
             sure[number] = found
         elif is_clock or (end and has_decimals):
@@ -174,7 +216,9 @@ def _text_timings(lines: list[str]) -> dict[int, re.Match[str]]:
     filled = [number for number, line in enumerate(lines) if line and not line.isdecimal()]
     if sure and (len(sure) > 1 or filled[0] in sure or sure[min(sure)]["end"]):
         return sure
-    return likely if len(likely) > 1 and filled[0] in likely else {}
+    # Nobody says a time of day that begins 0:.
+    first = likely.get(filled[0]) if len(likely) > 1 else None
+    return likely if first and re.match(r"00?[:.,]", first["start"]) else {}
 
 
 def _is_exact(time: str) -> bool:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from mintood.extract.sources.headings import are_words, is_media_name, is_sentence, role_of
+from mintood.extract.sources.headings import MEASURE, are_words, is_media_name, is_sentence, role_of
 from mintood.runtime.tables import SAMPLE_ROWS, IsHeading, NumberedRow, Table, split_rows, tidy
 
 HEADER_WITHIN_LINES = 30
+MAX_COLUMNS = 6
+_FASTTEXT = "__label__"
 
 
 def name_columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -17,7 +19,7 @@ def name_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     files = [
         i for i, cells in enumerate(columns) if 2 * sum(map(is_media_name, cells)) > len(cells)
     ]
-    rest = [i for i in range(len(columns)) if i not in files[:1]]
+    rest = [i for i, cells in enumerate(columns) if not _are_measures(cells) and i not in files[:1]]
     rest.sort(key=lambda i: _wordiness(columns[i]), reverse=True)
     for at in files[:1]:
         names[at] = "file"
@@ -33,20 +35,29 @@ def read_plain_text(path: Path, text: str, notes: list[str], is_heading: IsHeadi
     lines = [(n, line.strip(" ")) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines or has_header(text, is_heading):
         return tidy(path, split_rows(path, text, is_heading), notes)
+    if all(" " in x and (is_media_name(x.split()[0]) or x.startswith(_FASTTEXT)) for _, x in lines):
+        rows = [(n, line.removeprefix(_FASTTEXT).split(maxsplit=1)) for n, line in lines]
+        if all(len(cells) == 2 for _, cells in rows):
+            return headerless(path, rows, notes)
     for delimiter in "\t|;,":
         count = lines[0][1].count(delimiter)
-        if count in (1, 2) and all(line.count(delimiter) == count for _, line in lines):
+        if 0 < count <= MAX_COLUMNS and all(line.count(delimiter) == count for _, line in lines):
             rows = [(n, [cell.strip() for cell in line.split(delimiter)]) for n, line in lines]
             columns = zip(*(cells for _, cells in rows), strict=True)
             # Punctuation parts columns only beside one of labels or of files.
-            if delimiter in "\t|" or any(map(_is_label_or_file, columns)):
+            is_tight = f"{delimiter} " not in lines[0][1]
+            if delimiter in "\t|" or any(_is_file_or_label(cells, is_tight) for cells in columns):
                 return headerless(path, rows, notes)
     return headerless(path, [(n, [line.strip()]) for n, line in lines], notes)
 
 
-def _is_label_or_file(cells: Sequence[str]) -> bool:
+def _are_measures(cells: Sequence[str]) -> bool:
+    return 2 * sum(MEASURE.fullmatch(cell) is not None for cell in cells) > len(cells)
+
+
+def _is_file_or_label(cells: Sequence[str], may_be_label: bool) -> bool:
     is_label = 1 < len(set(cells)) <= len(cells) / 2 and not any(" " in cell for cell in cells)
-    return is_label or all(map(is_media_name, cells))
+    return (may_be_label and is_label) or all(map(is_media_name, cells))
 
 
 def has_header(text: str, is_heading: IsHeading) -> bool:
@@ -58,7 +69,10 @@ def has_header(text: str, is_heading: IsHeading) -> bool:
             known = [cell for cell in cells[:100] if len(cell) < 100 and is_heading(cell)]
             names_clips = any(role_of(cell) in ("text", "file") for cell in known)
             is_alone = len(cells) == 1 and (names_clips or role_of(line[:100]) is None)
-            if len(known) > 1 or (known and not number and (is_alone or names_clips)):
+            is_prose = f"{delimiter} " in line and delimiter in ",;"
+            if len(known) > 1 and (names_clips or not is_prose):
+                return True
+            if known and not number and (is_alone or (names_clips and not is_prose)):
                 return True
     return False
 

@@ -9,12 +9,13 @@ from mintood.extract.sources.formats.label_studio import flatten_task, is_task
 from mintood.extract.sources.formats.records import Record, from_records
 from mintood.extract.sources.headings import (
     NotAClipTable,
+    are_words,
     is_media_name,
     is_sentence,
     role_of,
     roles_of,
 )
-from mintood.extract.sources.splits import split_mentioned
+from mintood.extract.sources.splits import split_mentioned, split_named
 from mintood.runtime import limits
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.tables import Table
@@ -96,7 +97,12 @@ def _from_object(document: dict[str, Any], notes: list[str]) -> Iterator[Record]
     splits = {key: split_mentioned(key) for key in nested if not _is_record(nested[key])}
     listed = [key for key in _WRAPPERS if _are(dict, nested.get(key))]
 
-    if len(set(splits.values()) - {None}) > 1 or (nested and all(map(splits.get, nested))):
+    # An intent may be named `book_train`.
+    named = {
+        split for key, split in splits.items() if split_named(key) or not _are(str, nested[key])
+    }
+
+    if len(named - {None}) > 1 or (named - {None} and all(map(splits.get, nested))):
         read = [key for key in nested if splits.get(key) or _are(dict | list, nested[key])]
         for key in read:
             yield from ({**row, "split": splits.get(key)} for row in _records(nested[key], notes))
@@ -105,9 +111,10 @@ def _from_object(document: dict[str, Any], notes: list[str]) -> Iterator[Record]
         yield document
     elif listed:
         yield from _records(nested[listed[0]], notes)
+        _note_unread({key: nested[key] for key in splits if splits[key]}, listed[:1], notes)
     elif _names_clips(plain):
         yield document
-    elif _names_clips(nested) and all(map(_is_column, nested.values())):
+    elif _are_columns(nested):
         columns = {k: v if isinstance(v, dict) else dict(enumerate(v)) for k, v in nested.items()}
         for index in {index: None for cells in columns.values() for index in cells}:
             yield {name: cells.get(index) for name, cells in columns.items()}
@@ -138,6 +145,15 @@ def _are(kind: Any, values: Any) -> bool:
 
 def _is_nested(value: Any) -> bool:
     return isinstance(value, list | dict)
+
+
+def _are_columns(nested: dict[str, Any]) -> bool:
+    """Not intents with their sentences, of which one is named `query`."""
+    if not (_names_clips(nested) and all(map(_is_column, nested.values()))):
+        return False
+    others = [cells for key, cells in nested.items() if not role_of(key)]
+    are_sentences = others and all(_are(str, cells) and are_words(cells) for cells in others)
+    return len({*map(len, nested.values())}) == 1 and not are_sentences
 
 
 def _is_column(cells: Any) -> bool:

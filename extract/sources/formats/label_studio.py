@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from mintood.extract.sources.formats.records import Record
-from mintood.extract.sources.headings import is_media_name, is_sentence, role_of, roles_of
+from mintood.extract.sources.headings import REMARKS, is_media_name, is_sentence, role_of, roles_of
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.tables import Table, spell
 from mintood.store.columns import SYNONYMS, headings_for
@@ -52,7 +52,7 @@ def _controls(results: list[Any], where: str) -> dict[str, Any]:
             into = regions.setdefault(result.get("id", number), span)
         name = str(result["from_name"])
         if kind == "textarea":
-            into[name if role_of(name) else "transcription"] = " ".join(value["text"])
+            into[name] = " ".join(value["text"])
         else:
             into[name] = value.get(kind)
     return whole | ({"regions": [*regions.values()]} if regions else {})
@@ -89,6 +89,7 @@ def with_label(table: Table) -> Table:
         index
         for index, heading in enumerate(table.header)
         if not (heading in known or heading == "task" or role_of(heading))
+        and not REMARKS.search(heading)
         and not table.mostly(index, lambda cell: is_media_name(cell) or is_sentence(cell, 5))
     ]
     if len(rest) != 1:

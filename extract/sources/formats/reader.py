@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
-from mintood.extract.sources.formats.cues import read_cues
-from mintood.extract.sources.formats.elan import is_tier_export, read_tiers
+from mintood.extract.sources.formats.cues import is_label_track, read_cues
+from mintood.extract.sources.formats.elan import is_tier_export
 from mintood.extract.sources.formats.headerless import (
     has_header,
     headerless,
@@ -16,6 +16,7 @@ from mintood.extract.sources.formats.json_tables import read_json
 from mintood.extract.sources.formats.label_studio import one_row_a_task, with_label
 from mintood.extract.sources.formats.nested_spans import with_spans
 from mintood.extract.sources.formats.parquet import read_parquet
+from mintood.extract.sources.formats.tiers import read_tiers
 from mintood.extract.sources.formats.workbook import read_workbook
 from mintood.extract.sources.headings import is_heading
 from mintood.extract.sources.walk import SUBTITLE_SUFFIXES, UNREAD_TABLE_SUFFIXES
@@ -66,7 +67,9 @@ class TableReader:
             return read_tiers([path], self.chosen)[0]
         text, notes = read_text(path, limits.MAX_FILE_BYTES)
         if suffix in (".txt", *SUBTITLE_SUFFIXES):
-            is_table = suffix == ".txt" and has_header(text, self.is_heading)
+            is_table = (
+                suffix == ".txt" and not is_label_track(text) and has_header(text, self.is_heading)
+            )
             if is_table or (cues := read_cues(path, text)) is None:
                 return read_plain_text(path, text, notes, self.is_heading)
             cells = ([*map(spell, (cue.start, cue.end, cue.words, cue.speaker))] for cue in cues)
