@@ -142,8 +142,8 @@ def claim_ids(
     """The records, with ids that clash with none of `others`. `own` are the source's ids so far.
 
     A row that another source lists identically is the same clip. Of the other clashes, a sentence
-    with no id becomes `ID-2`, a row that used to be identical becomes `ID~2`, and the rest are
-    refused.
+    with no id becomes `ID-2`, a row that used to be identical or that only one of them labels
+    becomes `ID~2`, and the rest are refused.
     """
     owners = {id: other for other in others for id in other.ids}
     if not owners:
@@ -160,7 +160,9 @@ def claim_ids(
         if not is_free(record.id, record):
             name = sentence_id(record.transcript or "")
             is_sentence = not record.file and record.id.startswith(name)
-            if is_sentence or record.id in former_ids:
+            held = before[record.id]
+            is_labelling = bool(held.label) != bool(record.label) and is_same_clip(held, record)
+            if is_sentence or is_labelling or record.id in former_ids:
                 stem = f"{name}-" if is_sentence else f"{record.id}~"
                 ids = (f"{stem}{number}" for number in count(2))
                 id = next(id for id in ids if id not in taken and is_free(id, record))

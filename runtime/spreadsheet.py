@@ -18,6 +18,11 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"{line[:-2]}\n" for line in lines)
 
 
+def unescaped(cell: str) -> str:
+    """A cell that `to_csv` wrote, as it was."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
 def _cell(value: object) -> object:
     if isinstance(value, str) and _FORMULA.match(value):
         return f"'{value}"

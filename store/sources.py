@@ -40,6 +40,14 @@ class Source:
     def table_paths(self, location: Path) -> set[Path]:
         return {location / table for table in self.tables}
 
+    def media_folders(self, store: Path) -> list[Path]:
+        """Where its clips' files may be, by their names. `store` is as in `locations`."""
+        folders = []
+        for location in sorted(self.locations(store)):
+            own = [location if location.is_dir() else location.parent]
+            folders += [Path(os.path.normpath(location / root)) for root in self.media_roots] or own
+        return folders
+
     def is_at(self, path: Path, store: Path) -> bool:
         """Whether `path` names it, or its only table."""
         return any(

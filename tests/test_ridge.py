@@ -4,17 +4,48 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from mintood.train.openset.ridge import WORDS_KERNEL, Kernel, KernelRidge, ViewScores, size_effect
+from mintood.train.openset.ridge import (
+    WORDS_KERNEL,
+    Kernel,
+    KernelRidge,
+    Trials,
+    ViewScores,
+    size_effect,
+)
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import Stack
 from mintood.train.openset.views import NGrams, Vectors
+
+
+def fit(view, targets, *arguments, trials=None):
+    none = np.zeros(len(targets), bool)
+    return KernelRidge.fit(view, targets, *arguments, trials or Trials(none[None][:0], none, none))
+
+
+def test_trials_are_fits_on_fewer_clips_and_without_a_class():
+    rng, targets = np.random.default_rng(0), np.arange(60) % 3
+    view = Vectors.fit((np.eye(8)[targets] + rng.normal(size=(60, 8))).astype(np.float32))
+    first = np.arange(60) < 30
+    trials = Trials(first[None], np.isin(np.arange(60), [4, 50]), targets == 2)
+    found = fit(view, targets, np.arange(60), 3, Kernel(1, (0.1,)), trials=trials)
+    kernel = np.exp(view.training.astype(float) @ view.training.T - 1)
+
+    def outputs(rows, rest):
+        ridged = kernel[rest][:, rest] + 0.1 * np.eye(rest.sum())
+        return kernel[rows][..., rest] @ np.linalg.solve(ridged, np.eye(3)[targets[rest]])
+
+    expected = [outputs(4, first & (np.arange(60) != 4)), outputs(50, first)]
+    np.testing.assert_allclose(found.by_subset[0], expected, atol=1e-4)
+    np.testing.assert_allclose(
+        found.stand_ins.logits, outputs(targets == 2, targets != 2), atol=1e-4
+    )
 
 
 def test_held_out_scores_are_those_of_a_fit_without_the_group():
     rng = np.random.default_rng(0)
     targets, groups = np.tile([0, 1, OOD], 20), np.append(np.arange(45) // 9, 5 + np.arange(15))
     view = Vectors.fit((np.eye(8)[targets] + rng.normal(size=(60, 8))).astype(np.float32))
-    _, found = KernelRidge.fit(view, targets, groups, 2, Kernel(1.5, (0.1,)))
+    found = fit(view, targets, groups, 2, Kernel(1.5, (0.1,))).held_out
     cosines = view.training.astype(float) @ view.training.T
     kernel, wanted = np.exp(1.5 * (cosines - 1)), np.eye(3)[targets]
     for group in set(groups):
@@ -35,14 +66,14 @@ def test_noisy_labels_are_fitted_less_closely(wrong, least, most):
     points = (np.eye(40)[truth] * 8 + rng.normal(size=(300, 40))).astype(np.float32)
     targets = np.where(rng.random(300) < wrong, rng.integers(3, size=300), truth)
     kind = Kernel(1, (0.01, 3))
-    classifier, _ = KernelRidge.fit(Vectors.fit(points), targets, np.arange(300), 3, kind)
+    classifier = fit(Vectors.fit(points), targets, np.arange(300), 3, kind).classifier
     assert least < classifier.score(points).logits[np.arange(300), targets].mean() <= most + 1e-3
 
 
 def test_ngrams_survive_typing_errors():
     texts = ["cancel my order", "cancel it", "where is my parcel", "parcel is late"]
     targets = np.array([0, 0, 1, 1])
-    classifier, _ = KernelRidge.fit(NGrams.fit(texts), targets, np.arange(4), 2, WORDS_KERNEL)
+    classifier = fit(NGrams.fit(texts), targets, np.arange(4), 2, WORDS_KERNEL).classifier
     found = classifier.score(["CANCLE", "my parcle", "xyzzy", "cancel it"])
     assert found.logits[:2].argmax(1).tolist() == [0, 1]
     assert found.nearest[2:] == pytest.approx([0, 1], abs=0.05)

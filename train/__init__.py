@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mintood.train.method import Method
     from mintood.train.predictions import Prediction
     from mintood.train.predictor import Predictor
+    from mintood.train.recalibration import calibrate
     from mintood.train.run import Result, train
     from mintood.train.settings import Settings
 
@@ -19,9 +20,10 @@ __all__ = [
     "Predictor",
     "Result",
     "Settings",
+    "calibrate",
     "compare",
     "train",
 ]
 __getattr__ = exports(
-    __name__, "settings", "predictions", "method", "predictor", "run", "comparison"
+    __name__, "settings", "predictions", "method", "predictor", "run", "comparison", "recalibration"
 )

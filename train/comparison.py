@@ -21,6 +21,7 @@ from mintood.store import Store
 from mintood.store.feature_set import FeatureSet
 from mintood.train.data.dataset import SplitCache
 from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.differences import Difference, differences_table, find_differences
 from mintood.train.evaluation.report.comparison_page import comparison_report
 from mintood.train.evaluation.summaries import VariantSummary, summary_files
 from mintood.train.model_folder import ModelFolder, run_digest_of
@@ -41,6 +42,8 @@ class Comparison:
     """Runs left to other parts."""
     notices: list[str]
     """What a reader of the figures must know, such as copies across the splits."""
+    differences: list[Difference]
+    """Between the best variant and each other, for each of four metrics."""
 
 
 def compare(
@@ -99,12 +102,20 @@ def compare(
         rows = [VariantSummary(name, dict(map(_test_metrics, results[name]))) for name in results]
         unfinished = len(runs) - sum(map(len, results.values()))
         notices = _notices(runs.values(), results)
+        by_seed = {
+            name: {runs[name, x.folder.name].settings.seed: x.metrics for x in finished}
+            for name, finished in results.items()
+        }
+        differences = find_differences(by_seed)
         if has_all_runs or not (folder / "summary.csv").exists():
             facts = {"store": Path(store.name).name, "unfinished": unfinished, "notices": notices}
-            files = summary_files(rows) | {"report.html": comparison_report(rows, **facts)}
+            files = summary_files(rows) | {
+                "report.html": comparison_report(rows, differences, **facts)
+            }
+            files["differences.csv"] = differences_table(differences)
             for name, content in files.items():
                 write_output(folder / name, "summaries", content)
-    return Comparison(folder, results, rows, unfinished, notices)
+    return Comparison(folder, results, rows, unfinished, notices, differences)
 
 
 def _test_metrics(result: Result) -> tuple[str, dict[str, float]]:
@@ -114,7 +125,13 @@ def _test_metrics(result: Result) -> tuple[str, dict[str, float]]:
 
 def _notices(runs: Collection[Run], results: Mapping[str, list[Result]]) -> list[str]:
     notices = next((describe_copies(done[0].metrics) for done in results.values()), [])
-    tests = {(run.settings.seed, run.dataset.test.tobytes()) for run in runs}
+    tests = {
+        (
+            run.settings.seed,
+            (run.dataset.folds.rows if run.dataset.folds else run.dataset.test).tobytes(),
+        )
+        for run in runs
+    }
     if len(tests) > len({seed for seed, _ in tests}):
         sizes = [f"{name} {done[0].metrics['clips']['test']:,}" for name, done in results.items()]
         notices.append(

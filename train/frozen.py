@@ -1,6 +1,6 @@
 """The frozen classifiers, and the view of a clip's stored features that each one reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from mintood.runtime.errors import MintoodError
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import FEATURES, modality_of, stored_arrays
 from mintood.train.data.dialogues import ABSENT, Context
+from mintood.train.examples import Examples, Neighbour
 from mintood.train.openset.calibration import by_prefix
 from mintood.train.openset.ridge import KernelRidge, ViewScores
 from mintood.train.openset.stacking import Views
@@ -19,6 +20,7 @@ NGRAMS, CONTEXT = "ngrams", "context"
 """The views that are no stored array."""
 STEPS_PER_SECOND = 48
 """Of the audio encoder before pooling, near enough."""
+NEIGHBOURS, BLOCK = 3, 512
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class FrozenClassifiers:
     """Whether a gap in a dialogue's turns means that an utterance is missing."""
     min_variation: float
     """Sound that varies less than this has no speech in it."""
+    examples: Examples | None = None
 
     @property
     def reads_context(self) -> bool:
@@ -56,6 +59,26 @@ class FrozenClassifiers:
         scores = {n: self.classifiers[n].score(x).spread(has) for n, (x, has) in inputs.items()}
         return self.select(scores, modalities)
 
+    def nearest(
+        self, data: FeatureSet, rows: np.ndarray, shares: Mapping[str, float]
+    ) -> Iterator[tuple[Neighbour, ...]]:
+        """Each clip's most similar training clips. `shares` weigh the views."""
+        examples = self.examples
+        assert examples
+        for block in (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK)):
+            total = np.zeros((len(block), len(examples.clips)), np.float32)
+            for name, share in shares.items():
+                (inputs, present), members = read_view(name, data, block), examples.members[name]
+                if present.any():
+                    view = self.classifiers[name].view
+                    cosines = view.cosines(view.embed(inputs))[:, : len(members)]
+                    total[np.ix_(present, members)] += share * cosines
+            count = min(NEIGHBOURS, total.shape[1])
+            for own, best in zip(total, np.argpartition(-total, count - 1)[:, :count], strict=True):
+                yield tuple(
+                    examples.neighbour(at, float(own[at])) for at in best[np.argsort(-own[best])]
+                )
+
     def has_no_speech(self, data: FeatureSet, rows: np.ndarray) -> np.ndarray:
         return variation(data, rows) < self.min_variation
 
@@ -65,7 +88,8 @@ class FrozenClassifiers:
             for prefix, part in ((name, classifier), (f"{name}.view", classifier.view)):
                 fields = [field for field in part.__dataclass_fields__ if field != "view"]
                 arrays |= {f"{prefix}.{field}": getattr(part, field) for field in fields}
-        return arrays
+        saved = self.examples.to_arrays() if self.examples else {}
+        return arrays | {f"examples.{name}": array for name, array in saved.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -75,7 +99,11 @@ class FrozenClassifiers:
                 fields = {field: own[field] for field in own if not field.startswith("view.")}
                 kind = NGrams if name == NGRAMS else Vectors
                 classifiers[name] = KernelRidge(kind(**view), **fields)
-        return cls(classifiers, bool(arrays["consecutive_turns"]), float(arrays["min_variation"]))
+        examples = (
+            Examples.from_arrays(saved) if (saved := by_prefix(arrays).get("examples")) else None
+        )
+        limits = bool(arrays["consecutive_turns"]), float(arrays["min_variation"])
+        return cls(classifiers, *limits, examples)
 
 
 def view_order() -> list[str]:

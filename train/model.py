@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import Hardware
 from mintood.runtime.labels import normalize_label
+from mintood.runtime.progress import progress
+from mintood.runtime.signals import check_stop
 from mintood.store import Recipe
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import modality_of, ordered_modalities
@@ -23,11 +25,12 @@ from mintood.train.frozen import CONTEXT, FrozenClassifiers, modality_of_view
 from mintood.train.method import Method, ModalitySet, Shape
 from mintood.train.openset.blend import Blend
 from mintood.train.openset.calibration import Calibration
-from mintood.train.openset.decisions import Decisions, Scored, score_empty
+from mintood.train.openset.decisions import Decisions, Scored, score_empty, sharpened
 from mintood.train.openset.familiarity import NOTHING_READ
 from mintood.train.openset.probes import Probe
 from mintood.train.openset.rule import OOD, UNKNOWN, DecisionRule
 from mintood.train.openset.scorers import Outputs
+from mintood.train.openset.stacking import Views
 from mintood.train.openset.thresholds.quantile import has_too_few, is_extrapolated
 from mintood.train.predictions import Prediction
 from mintood.train.settings import Settings
@@ -51,6 +54,12 @@ class Chunk(NamedTuple):
     inferred: Inferred
     groups: list[Scored]
 
+    @property
+    def probabilities(self) -> np.ndarray:
+        """(clips, classes)."""
+        order = np.concatenate([group.rows for group in self.groups]).argsort()
+        return np.concatenate([group.probabilities for group in self.groups])[order]
+
 
 class _Batch(NamedTuple):
     data: FeatureSet
@@ -58,6 +67,7 @@ class _Batch(NamedTuple):
     inferred: Inferred
     of_words: Outputs
     context: Context | None
+    explains: bool
 
 
 @dataclass(frozen=True)
@@ -99,19 +109,21 @@ class Model:
         rows: np.ndarray,
         only: str | None = None,
         context: Context | None = None,
+        explain: bool = False,
     ) -> Iterator[Chunk]:
         """Score `rows` by every scorer or by `only` one, in chunks so that memory is bounded.
 
-        Unless `context` is given, it is that of the dialogues in `data`.
+        Unless `context` is given, it is that of the dialogues in `data`. With `explain`, the
+        groups have their `parts`.
         """
         if self.frozen and self.reads_context and not context:
             context = Dialogues(data).context(self.settings.context, self.frozen.consecutive_turns)
         present = presence(data, self.shape.modalities, self.settings)
         size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
-        for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
+        for chunk in _in_chunks(rows, size):
             inferred, of_words = self._infer(data, chunk)
             inferred.weights[~present[chunk].any(1)] *= 0
-            batch, groups = _Batch(data, chunk, inferred, of_words, context), []
+            batch, groups = _Batch(data, chunk, inferred, of_words, context, explain), []
             # BLAS threads spin for a while after their work, on cores that the next clip needs.
             with _blas().limit(limits=1 if len(chunk) < MIN_CLIPS_FOR_THREADS else None):
                 for subset, positions in self.by_modalities(present[chunk]).items():
@@ -146,17 +158,18 @@ class Model:
         probes = {name: self.probes[name].score(batch.data.pooled(name, rows)) for name in names}
         scores = calibration.score(outputs, probes, only)
         if isinstance(calibration.blend, Blend):
-            blended, probabilities = self._blend(calibration.blend, batch, positions, subset)
+            blended, probabilities, parts = self._blend(calibration.blend, batch, positions, subset)
             scores = {"blend": blended} | scores
         else:
-            probabilities = calibration.blend.probabilities(outputs.logits, probes)
-        return Scored(positions, calibration, outputs, scores, probabilities)
+            probabilities, parts = calibration.blend.probabilities(outputs.logits, probes), {}
+        probabilities = sharpened(probabilities, calibration.sharpness)
+        return Scored(positions, calibration, outputs, scores, probabilities, parts=parts)
 
     def _blend(
         self, blend: Blend, batch: _Batch, positions: np.ndarray, subset: ModalitySet
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Their `blend` scores and their probabilities. With no network, it also fills in their
-        rows of `batch.inferred`.
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """Their `blend` scores, their probabilities, and any `parts`. With no network, it also
+        fills in their rows of `batch.inferred`.
         """
         assert self.frozen
         data, rows, inferred = batch.data, batch.rows[positions], batch.inferred
@@ -166,6 +179,7 @@ class Model:
         if blend.reads_network_score:
             of_network = word_familiarity(self.calibrations, batch.of_words.take(positions))
         scores = blend.familiarity.score(views, of_network)
+        parts = _parts(blend, views, scores) if batch.explains else {}
         if "audio" in subset:
             # Whisper invents words for noise. The user's own words are believed, if they count.
             transcribed = data.column("transcribed")
@@ -174,16 +188,17 @@ class Model:
                 by_sound | (blend.familiarity.media_share > 0.5) | (not views.words)
             )
             silent = doubted[self.frozen.has_no_speech(data, rows[doubted])]
-            scores[silent] += NOTHING_READ + min(
-                self.calibrations[subset].dev_scores["blend"][0], 0
-            )
+            calibration = self.calibrations[subset]
+            lowest = min((calibration.live_scores or calibration.dev_scores)["blend"][0], 0)
+            for values in (scores, *(parts[x] for x in parts if x == "audio")):
+                values[silent] += NOTHING_READ + lowest
         if not self.networks:  # for the report's map, the groups of unknowns, and `weights`
             inferred.features[positions] = logits - logits.mean(1, keepdims=True)
             for name, share in zip(views.own, blend.stack.shares, strict=False):
                 inferred.weights[positions, [*self.shape.widths].index(modality_of_view(name))] += (
                     share
                 )
-        return scores, softmax(logits, 1)
+        return scores, softmax(logits, 1), parts
 
     def by_modalities(self, present: np.ndarray) -> dict[ModalitySet, np.ndarray]:
         """The positions of the clips that have each set of modalities, given their `presence`."""
@@ -205,29 +220,47 @@ class Model:
                     *("+".join(subset), clips, 100 * clips / (clips + 1), 100 * rule.accept),
                 )
 
-    def predictions(self, data: FeatureSet, chunk: Chunk, decisions: Decisions) -> list[Prediction]:
-        clips = {name: data.column(name) for name in ("id", "label", "transcript", "start", "end")}
-        labels = self.shape.labels
-        modalities = self.all_modalities
-        is_of = [[modality_of(name) == m for m in modalities] for name in self.shape.widths]
-        arrays = chunk.rows, chunk.inferred.weights @ is_of, decisions.classes, *decisions
+    def has_learnt(self, data: FeatureSet, rows: np.ndarray) -> np.ndarray:
+        """For each of `rows`, whether the frozen classifiers have it, or its words where those
+        decide.
+        """
+        blend = self.calibrations[self.shape.modalities].blend
+        if not (self.frozen and self.frozen.examples and isinstance(blend, Blend)):
+            return np.zeros(len(rows), bool)
+        return self.frozen.examples.contain(data, rows, bool(blend.familiarity.media_share < 0.5))
+
+    def modality_weights(self, chunk: Chunk) -> np.ndarray:
+        """(clips, `all_modalities`)."""
+        is_of = [
+            [modality_of(x) == name for name in self.all_modalities] for x in self.shape.widths
+        ]
+        return chunk.inferred.weights @ np.array(is_of)
+
+    def predictions(
+        self, data: FeatureSet, rows: np.ndarray, weights: np.ndarray, decisions: Decisions
+    ) -> list[Prediction]:
+        fields = "id", "transcript", "file", "start", "end", "channel"
+        clips = {name: data.column(name) for name in ("label", *fields)}
+        labels, modalities = self.shape.labels, self.all_modalities
+        arrays = rows, weights, decisions.classes, *decisions
         return [
             Prediction(
-                label=(label := clips["label"][row]) and self._taught_as(label),
+                label=(label := clips["label"][row]) and self.taught_as(label),
                 intent=labels[intent],
                 confidence=confidence,
                 score=value,
                 threshold=threshold,
                 decision=UNKNOWN if decided == OOD else labels[decided],
-                weights={} if np.isnan(weights[0]) else dict(zip(modalities, weights, strict=True)),
-                **{name: clips[name][row] for name in ("id", "transcript", "start", "end")},
+                weights={} if np.isnan(shares[0]) else dict(zip(modalities, shares, strict=True)),
+                **{name: clips[name][row] for name in fields},
             )
-            for row, weights, decided, intent, confidence, value, threshold in zip(
+            for row, shares, decided, intent, confidence, value, threshold in zip(
                 *(array.tolist() for array in arrays), strict=True
             )
         ]
 
-    def _taught_as(self, label: str) -> str:
+    def taught_as(self, label: str) -> str:
+        """The class that a label names, or else `unknown`."""
         return self._spellings.get(label) or self._spellings.get(normalize_label(label), UNKNOWN)
 
     @cached_property
@@ -235,3 +268,27 @@ class Model:
         """The classes by their normal forms, and by their own names in case two share a form."""
         labels = self.shape.labels
         return {normalize_label(name): name for name in labels} | {name: name for name in labels}
+
+
+def _in_chunks(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    if len(rows) <= size:  # a bar would cost a single clip more than its scores do
+        yield from [rows] * bool(len(rows))
+        return
+    with progress("Scoring", len(rows), summary=False) as advance:
+        for start in range(0, len(rows), size):
+            check_stop()
+            yield rows[start : start + size]
+            advance(min(size, len(rows) - start))
+
+
+def _parts(blend: Blend, views: Views, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """Each modality's part in `scores`. The words have all that the media do not, or with no words
+    the media share the rest.
+    """
+    parts: dict[str, np.ndarray] = {}
+    for name, values in blend.familiarity.media_parts(views).items():
+        parts[modality_of_view(name)] = parts.get(modality_of_view(name), 0) + values
+    rest = scores - sum(parts.values())
+    return (
+        parts | {"text": rest} if views.words else {x: parts[x] + rest / len(parts) for x in parts}
+    )

@@ -1,5 +1,6 @@
 """A model's folder. No other module of training knows its files."""
 
+import csv
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -32,10 +33,11 @@ from mintood.train.openset.calibration import Calibration, by_prefix
 from mintood.train.openset.probes import Probe
 from mintood.train.settings import Settings
 from mintood.train.training.calibrate import modality_sets
-from mintood.train.training.checkpoint import save_tensors
+from mintood.train.training.checkpoint import checksum, save_tensors
 
 WEIGHTS, METRICS = "model.safetensors", "metrics.json"
-RESULTS = ("splits.csv", "predictions.csv", "report.html", METRICS)
+RESULTS = ("splits.csv", "predictions.csv", "review.csv", "report.html", METRICS)
+_FOR_RESUMING = re.compile(r"(fold\d+|(fold\d+-)?checkpoint\d*)\.safetensors")
 
 
 def make_config(method: str, settings: Settings, shape: Shape, recipe: Recipe) -> dict[str, Any]:
@@ -80,6 +82,16 @@ def load_model(path: Path, hardware: Hardware, method_file: str | None = None) -
     for network in networks:
         hardware.move(network)
     return Model(settings, shape, networks, frozen, calibrations, recipe, hardware, probes)
+
+
+def trained_ids(path: Path) -> set[str]:
+    """Those of a model's train and dev clips, if its folder still lists them."""
+    with (
+        suppress(OSError, ValueError, KeyError),
+        (path / RESULTS[0]).open(encoding="utf-8", newline="") as file,
+    ):
+        return {row["id"] for row in csv.DictReader(file) if row["split"] in ("train", "dev")}
+    return set()
 
 
 def run_digest_of(path: Path) -> str | None:
@@ -153,8 +165,32 @@ class ModelFolder:
                 (self.path / CONFIG).unlink()
             raise
 
-    def checkpoint(self, member: int) -> Path:
-        return self.path / f"checkpoint{member or ''}.safetensors"
+    def checkpoint(self, member: int, fold: int | None = None) -> Path:
+        prefix = "" if fold is None else f"fold{fold + 1}-"
+        return self.path / f"{prefix}checkpoint{member or ''}.safetensors"
+
+    def save_fold(self, fold: int, arrays: Mapping[str, np.ndarray]) -> None:
+        """Keep a fold's results in place of its checkpoints."""
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+        order = json.dumps([*arrays])
+        save_tensors(self._fold(fold), tensors, {"order": order, "crc32": checksum(order, tensors)})
+        for path in self.path.glob(f"fold{fold + 1}-checkpoint*.safetensors"):
+            path.unlink()
+
+    def load_fold(self, fold: int) -> dict[str, np.ndarray] | None:
+        """None unless they are there, and whole."""
+        with (
+            suppress(OSError, SafetensorError, KeyError, TypeError, ValueError),
+            safe_open(self._fold(fold), "pt") as file,
+        ):
+            order = file.metadata()["order"]
+            tensors = {name: file.get_tensor(name).clone() for name in json.loads(order)}
+            if checksum(order, tensors) == file.metadata()["crc32"]:
+                return {name: tensor.numpy() for name, tensor in tensors.items()}
+        return None
+
+    def _fold(self, fold: int) -> Path:
+        return self.path / f"fold{fold + 1}.safetensors"
 
     def save_model(self, model: Model) -> None:
         groups: dict[str, Mapping[str, Any]] = {
@@ -163,6 +199,7 @@ class ModelFolder:
         }
         groups |= {"+".join(subset): c.to_arrays() for subset, c in model.calibrations.items()}
         groups |= {"frozen": model.frozen.to_arrays()} if model.frozen else {}
+        groups |= {f"probe_{name}": vars(probe) for name, probe in model.probes.items()}
         tensors = {
             f"{group}.{name}": value if torch.is_tensor(value) else torch.tensor(np.asarray(value))
             for group in groups
@@ -174,18 +211,20 @@ class ModelFolder:
         self,
         config: dict[str, Any],
         metrics: dict[str, Any],
-        splits: str,
-        predictions: str,
-        report: str,
+        splits: str | None = None,
+        predictions: str | None = None,
+        review: str | None = None,
+        report: str | None = None,
     ) -> None:
         """Write `RESULTS` and every file's checksum, and delete what was needed to resume."""
-        contents = splits, predictions, report, json.dumps(metrics, indent=2)
-        for name, content in zip(RESULTS, contents, strict=True):
+        contents = splits, predictions, review, report, json.dumps(metrics, indent=2)
+        given = {name: text for name, text in zip(RESULTS, contents, strict=True) if text}
+        for name, content in given.items():
             write_atomically(self.path / name, content)
-        files = {name: file_digest(self.path / name).hex() for name in (WEIGHTS, *RESULTS)}
+        files = {name: file_digest(self.path / name).hex() for name in (WEIGHTS, *given)}
         model_config.write_config(self.path, config | {"files": files})
         for path in self.path.iterdir():
-            if re.fullmatch(r"checkpoint\d*\.safetensors", path.name) or path.match(f".*{PARTIAL}"):
+            if _FOR_RESUMING.fullmatch(path.name) or path.match(f".*{PARTIAL}"):
                 path.unlink(missing_ok=True)
 
 
@@ -199,8 +238,8 @@ def _check_file(path: Path, config: dict[str, Any], name: str) -> None:
 
 
 def _is_unchanged(path: Path, config: dict[str, Any], name: str) -> bool:
-    checksum = config.get("files", {}).get(name)
-    return bool(checksum) and (path / name).is_file() and file_digest(path / name).hex() == checksum
+    digest = config.get("files", {}).get(name)
+    return bool(digest) and (path / name).is_file() and file_digest(path / name).hex() == digest
 
 
 def _intact_config(path: Path) -> dict[str, Any]:

@@ -5,10 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from mintood.runtime.spreadsheet import to_csv
+from mintood.train.examples import Neighbour
 
 EXAMPLES_PER_GROUP = 3
 
@@ -36,6 +38,16 @@ class Prediction:
     """A rejected clip's group, if they were grouped: from 1 for the largest group."""
     typicality: float | None = None
     """Its cosine to that group's centre."""
+    file: str | None = None
+    channel: int | None = None
+    speaker: str | None = None
+    """Only under `to_label`."""
+    runners_up: tuple[tuple[str, float], ...] = ()
+    """Under `top`, the next best intents, each with its confidence."""
+    score_parts: dict[str, float] = field(default_factory=dict)
+    nearest: tuple[Neighbour, ...] = ()
+    """Under `explain`, each modality's part in the `blend` score, and the nearest training clips.
+    """
 
 
 def mean_weights(predictions: Sequence[Prediction]) -> dict[str, float]:
@@ -43,18 +55,35 @@ def mean_weights(predictions: Sequence[Prediction]) -> dict[str, float]:
 
 
 def tabulate(
-    predictions: Iterable[Prediction],
+    predictions: Sequence[Prediction],
     modalities: Sequence[str],
     form: str = "csv",
     extras: Sequence[str] = (),
 ) -> str:
-    """`csv` or `jsonl`, with a weight for each of `modalities`. `extras` are further fields."""
+    """`csv` or `jsonl`, with a weight for each of `modalities`. `extras` are further fields.
+
+    Then come the transcript, and any runners-up and explanations that the predictions have.
+    """
     names = ["id", "label", "intent", "confidence", "score", "threshold", "decision"]
+    extras = [*dict.fromkeys([*extras, "transcript"])]
     header = [*names, *(f"weight_{name}" for name in modalities), *extras]
+    runners = max((len(p.runners_up) for p in predictions), default=0)
+    header += [f"{name}_{n + 2}" for n in range(runners) for name in ("intent", "confidence")]
+    parts = modalities if any(p.score_parts for p in predictions) else ()
+    header += [f"score_{name}" for name in parts]
+    nearest = max((len(p.nearest) for p in predictions), default=0)
+    header += [f"nearest_{n + 1}_{name}" for n in range(nearest) for name in Neighbour._fields]
 
     def cells(prediction: Prediction) -> list[Any]:
         first, last = ([getattr(prediction, name) for name in group] for group in (names, extras))
-        return [*first, *map(prediction.weights.get, modalities), *last]
+        row = [
+            *first,
+            *map(prediction.weights.get, modalities),
+            *last,
+            *chain(*prediction.runners_up),
+        ]
+        row += [*map(prediction.score_parts.get, parts), *chain(*prediction.nearest)]
+        return row + [None] * (len(header) - len(row))
 
     if form == "csv":
         return to_csv(header, map(cells, predictions))

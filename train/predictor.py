@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from itertools import compress
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from threading import RLock
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -21,19 +22,28 @@ from mintood.store.memory import InMemoryFeatures
 from mintood.store.recipe import IMPORTED
 from mintood.train.data.dataset import is_predictable, presence
 from mintood.train.data.given_context import GivenContext
+from mintood.train.explanations import check_explains, with_explanations, with_runners_up
 from mintood.train.model import Model
 from mintood.train.model_folder import load_model
 from mintood.train.openset.clustering import find_groups
 from mintood.train.openset.decisions import decide
 from mintood.train.openset.rule import OOD, UNKNOWN, DecisionRule
 from mintood.train.predictions import Prediction
-from mintood.train.settings import warn_if_unused
+from mintood.train.settings import Settings, warn_if_unused, with_implied
+from mintood.train.to_label import Pool
 
 log = logging.getLogger(__name__)
 
 ClipInput = str | PathLike[str] | bytes | BinaryIO
 _LOCK = RLock()
 """Threads take turns: loading a network changes torch's global state, and tokenizers keep state."""
+
+
+class _Wanted(NamedTuple):
+    group: bool
+    top: int
+    explain: bool
+    to_label: int | None
 
 
 class Predictor:
@@ -88,9 +98,13 @@ class Predictor:
         context: str | Sequence[str | Sequence[str] | None] | None = None,
         accept: float | None = None,
         scorer: str | None = None,
-        threshold: str | None = None,
+        threshold: str | float | None = None,
+        costs: str | Mapping[str, float] | None = None,
         settings: Mapping[str, Any] | None = None,
         group_unknown: bool = False,
+        top: int = 1,
+        explain: bool = False,
+        to_label: int | None = None,
         **extraction: Any,
     ) -> list[Prediction]:
         """One prediction for each clip.
@@ -102,31 +116,52 @@ class Predictor:
         - `text`: each clip's transcript, or None to transcribe it. With no clips, sentences.
         - `context`: what was said before a clip, oldest first. For several clips, a list of those.
           A table's or a store's clips have that of their `dialogue` and `turn`.
-        - `accept`, `scorer`, `threshold`, and others in `settings`: another `DecisionRule`.
+        - `accept`, `scorer`, `threshold`, `costs`, and others in `settings`: another
+        `DecisionRule`.
         - `group_unknown`: give the rejected clips a `group`.
+        - `top`: give so many intents, the others as `runners_up`.
+        - `explain`: give `score_parts` and `nearest`.
+        - `to_label`: give only so many clips, those most worth labelling, with no `label`.
 
         Other keywords are those of `mintood.extract.Options`, such as `language`.
         """
-        given = {"accept": accept, "scorer": scorer, "threshold": threshold}
-        rule = self._rule({**(settings or {}), **{k: v for k, v in given.items() if v is not None}})
-        if isinstance(source, str | PathLike) and is_store(Path(source)):
-            source = Store(source)
-        has_arrays = audio is not None or frames is not None
-        sets: Iterable[FeatureSet]
-        if isinstance(source, FeatureSet):
-            if text is not None or context or has_arrays or any(extraction.values()):
-                raise UsageError(f"{source.name} is already extracted, and takes no such option.")
-            sets = [source]
-        else:
-            texts = None if text is None else _as_transcripts(text)
-            self._check_input(has_media=source is not None or has_arrays, has_text=bool(texts))
-            sets = self._extract(source, audio, frames, extraction | {"text": texts})
+        rule = self.rule(settings, accept=accept, scorer=scorer, threshold=threshold, costs=costs)
+        for name, count in ("top", top), ("to-label", 1 if to_label is None else to_label):
+            if not isinstance(count, Integral) or count < 1:
+                raise UsageError(f"--{name} must be a whole number above 0, not {count!r}.")
+        if explain:
+            check_explains(self.model)
+        if context and (isinstance(source, FeatureSet) or _is_store(source)):
+            raise UsageError("A store is already extracted, and takes no context.")
+        sets = self.feature_sets(source, text, audio, frames, **extraction)
+        wanted = _Wanted(group_unknown, top, explain, to_label)
         with _LOCK:
-            return self._predict(sets, rule, group_unknown, self._given_context(context))
+            return self._predict(sets, rule, wanted, self._given_context(context))
 
-    def _rule(self, changes: dict[str, Any]) -> DecisionRule:
+    def feature_sets(
+        self,
+        source: Any,
+        text: Any = None,
+        audio: Any = None,
+        frames: Any = None,
+        **extraction: Any,
+    ) -> Iterable[FeatureSet]:
+        """The features of `predict`'s input. Clips that are no store's are encoded in chunks."""
+        source = Store(source) if _is_store(source) else source
+        has_arrays = audio is not None or frames is not None
+        if isinstance(source, FeatureSet):
+            if text is not None or has_arrays or any(extraction.values()):
+                raise UsageError(f"{source.name} is already extracted, and takes no such option.")
+            return [source]
+        texts = None if text is None else _as_transcripts(text)
+        self._check_input(has_media=source is not None or has_arrays, has_text=bool(texts))
+        return self._extract(source, audio, frames, extraction | {"text": texts})
+
+    def rule(self, settings: Mapping[str, Any] | None, **named: Any) -> Settings:
+        """The model's settings, with another `DecisionRule`. Values that are None change nothing."""
+        changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
         trained = self.model.settings
-        rule = trained.parse(asdict(trained) | changes) if changes else trained
+        rule = trained.parse(asdict(trained) | with_implied(changes)) if changes else trained
         changeable = [field.name for field in fields(DecisionRule) if field.name != "seed"]
         if fixed := [name for name in changes if name.replace("-", "_") not in changeable]:
             raise UsageError(f"{fixed[0]} was fixed in training, unlike {', '.join(changeable)}.")
@@ -170,34 +205,41 @@ class Predictor:
         self,
         sets: Iterable[FeatureSet],
         rule: DecisionRule,
-        group: bool,
+        wanted: _Wanted,
         given: GivenContext | None,
     ) -> list[Prediction]:
+        model, pool = self.model, Pool(self.model)
         predictions: list[Prediction] = []
         positions: list[int] = []  # in the input, whose dialogues are each extracted together
         rejected = []  # for each chunk, the features to group its rejected clips by
         data = None
         for data in sets:
-            probed, rows = data.recipe.probe_only, self._predictable_rows(data, rule)
+            probed, rows = data.recipe.probe_only, self.predictable_rows(data, rule)
             places, context = rows, None
             if isinstance(data, InMemoryFeatures):
-                places, context = (
-                    data.positions[rows],
-                    given.of(data.positions, data.total) if given else None,
-                )
+                places = data.positions[rows]
+                context = given.of(data.positions, data.total) if given else None
             positions += places.tolist()
-            for chunk in self.model.forward(data, rows, rule.scorer, context):
+            for chunk in model.forward(data, rows, rule.scorer, context, wanted.explain):
                 decisions = decide(chunk.groups, rule)
-                predictions += self.model.predictions(data, chunk, decisions)
-                if group and (is_ood := decisions.classes == OOD).any():
+                own = model.predictions(data, chunk.rows, model.modality_weights(chunk), decisions)
+                if wanted.top > 1:
+                    own = with_runners_up(own, chunk, decisions.intents, self.labels, wanted.top)
+                predictions += with_explanations(own, chunk, data, model) if wanted.explain else own
+                if wanted.group and (is_ood := decisions.classes == OOD).any():
                     pooled = [data.pooled(name, chunk.rows[is_ood]) for name in probed]
                     rejected.append([chunk.inferred.features[is_ood], *pooled])
+                if wanted.to_label:
+                    pool.add(data, chunk)
         if data and not predictions:
             raise MintoodError(f"No clip in {data.name} has {self._wanted}, which the model reads.")
         predictions = _grouped(predictions, rejected) if rejected else predictions
+        if wanted.to_label:
+            return pool.pick(predictions, wanted.to_label)
         return [predictions[i] for i in np.argsort(positions, kind="stable")]
 
-    def _predictable_rows(self, data: FeatureSet, rule: DecisionRule) -> np.ndarray:
+    def predictable_rows(self, data: FeatureSet, rule: DecisionRule) -> np.ndarray:
+        """Those with something that the model reads. The others are warned of."""
         model, ids = self.model, data.column("id")
         check_recipe(data, model.recipe, self._recipe.stored, "the model's")
         present = presence(data, self.modalities, model.settings)
@@ -221,6 +263,10 @@ def _grouped(predictions: list[Prediction], chunks: list[list[np.ndarray]]) -> l
     for i, number, cosine in zip(unknown, groups.tolist(), cosines.tolist(), strict=True):
         predictions[i] = replace(predictions[i], group=number, typicality=cosine)
     return predictions
+
+
+def _is_store(source: Any) -> bool:
+    return isinstance(source, str | PathLike) and is_store(Path(source))
 
 
 def _as_transcripts(text: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""One training run: dataset, build, fit, calibrate, save, evaluate."""
+"""One training run: dataset, build, any folds, fit, calibrate, save, evaluate."""
 
 import hashlib
 import json
@@ -22,15 +22,18 @@ from mintood.train.data.dialogues import ABSENT, Context
 from mintood.train.data.outliers import Outliers, find_outliers
 from mintood.train.data.screening import uninformative_modalities
 from mintood.train.evaluation.evaluate import evaluate
+from mintood.train.evaluation.results import TestResults
+from mintood.train.evaluation.review import review_labels
 from mintood.train.method import Method, ModalitySet, Shape
 from mintood.train.methods import find_method
 from mintood.train.model import Model
 from mintood.train.model_folder import ModelFolder, load_model, make_config
 from mintood.train.openset.calibration import Calibration
-from mintood.train.settings import Settings, warn_if_unused
+from mintood.train.settings import Settings, warn_if_unused, with_implied
 from mintood.train.training.build import build_networks
 from mintood.train.training.calibrate import calibrate_blends, calibrate_networks
-from mintood.train.training.fit_frozen import fit_frozen
+from mintood.train.training.checkpoint import History
+from mintood.train.training.fit_frozen import FittedFrozen, fit_frozen
 from mintood.train.training.inference import loader_for
 from mintood.train.training.loop import fit, fit_standardisers
 
@@ -94,11 +97,15 @@ class Run:
         """`values` are the settings that differ from their preset."""
         method = method if method.endswith(".py") else method.lower()
         method_type = find_method(method)
-        settings = _applicable_settings(method_type.configure(values), method_type, data)
+        settings = _applicable_settings(
+            method_type.configure(with_implied(values)), method_type, data
+        )
         warn_if_unused(settings, values)
         dataset = Dataset.of(data, settings, splits)
         if settings.is_published:
             _refuse_downsampled(dataset, settings)
+        if settings.threshold == "cost":
+            _check_costs_apply(dataset, settings)
         outliers = find_outliers(dataset, settings)
         recipe = _used_recipe(dataset, settings)
         context = _context(dataset, settings)
@@ -137,17 +144,49 @@ class Run:
             if result := self.finished(path):
                 return result
             folder.back_up_edited_files()
-            if config := folder.trained_config():
-                method_file = self.method if self.method.endswith(".py") else None
-                model = load_model(path, hardware, method_file)
-            else:
-                remedy = f"--set batch_size below {self.settings.batch_size}"
-                with folder.removes_config_on_failure(), hardware.memory_guard(remedy):
+            remedy = f"--set batch_size below {self.settings.batch_size}"
+            with folder.removes_config_on_failure(), hardware.memory_guard(remedy):
+                if config := folder.trained_config():
+                    results = self._cross_validate(folder, hardware, text_model)
+                    model = load_model(
+                        path, hardware, self.method if self.method.endswith(".py") else None
+                    )
+                    dataset = replace(self.dataset, modalities=model.shape.modalities)
+                    fitted = fit_frozen(dataset, model.settings, self.context)
+                else:
                     built = built or self._build(hardware, text_model)
-                    model, config = self._train(built, folder, hardware)
-            evaluation = evaluate(model, self.dataset, config)
+                    folder.begin(config := self._config(built))
+                    results = self._cross_validate(folder, hardware, text_model)
+                    model, fitted, config["epochs"] = self._train(built, folder, hardware)
+                    folder.save_model(model)
+                    dataset = built.dataset
+            results = results or (TestResults.of(model, dataset) if len(dataset.test) else None)
+            review = review_labels(model, dataset, fitted, self.context) if fitted else None
+            evaluation = evaluate(model, dataset, config, results, review, path)
             folder.finish(config, **evaluation._asdict())
         return Result(path, evaluation.metrics)
+
+    def _cross_validate(
+        self, folder: ModelFolder, hardware: Hardware, text_model: str | None
+    ) -> TestResults | None:
+        """Every clip's out-of-fold results, if there are folds. Finished ones are not redone."""
+        results = []
+        for number in range(self.settings.folds or 0):
+            if arrays := folder.load_fold(number):
+                log.info("Fold %d of %d is finished.", number + 1, self.settings.folds)
+                results.append(TestResults.from_arrays(arrays))
+                continue
+            log.info("Fold %d of %d", number + 1, self.settings.folds)
+            fold = replace(self, dataset=self.dataset.of_fold(number, self.settings))
+            if not len(fold.dataset.test):
+                continue
+            model, *_ = fold._train(fold._build(hardware, text_model), folder, hardware, number)
+            tested = TestResults.of(model, fold.dataset)
+            results.append(tested.renumbered(fold.dataset.labels, self.dataset))
+            folder.save_fold(number, results[-1].to_arrays())
+        if results:
+            log.info("The model to keep, on all the clips")
+        return TestResults.pooled(results) if results else None
 
     def _verify_features(self) -> None:
         if isinstance(data := self.dataset.data, Store):
@@ -176,13 +215,16 @@ class Run:
             hardware.move(network)
         return _Built(dataset, settings, networks[0].shape, networks)
 
-    def _train(self, built: _Built, folder: ModelFolder, hardware: Hardware) -> tuple[Model, Any]:
-        """Fit, calibrate and save. Returns the model and its config."""
+    def _config(self, built: _Built) -> dict[str, Any]:
+        recipe = _used_recipe(built.dataset, built.settings)
+        config = make_config(self.method, built.settings, built.shape, recipe)
+        return config | {"run": self.digest, "store": Path(built.dataset.data.name).name}
+
+    def _train(
+        self, built: _Built, folder: ModelFolder, hardware: Hardware, fold: int | None = None
+    ) -> tuple[Model, FittedFrozen | None, History]:
+        """Fit and calibrate. `folder` holds the checkpoints."""
         dataset, settings, shape, networks = built
-        recipe = _used_recipe(dataset, settings)
-        config = make_config(self.method, settings, shape, recipe)
-        config |= {"run": self.digest, "store": Path(dataset.data.name).name}
-        folder.begin(config)
         log.info(
             "Training %s on %s: %d classes; %s train, %s dev and %s test clips; %s",
             *(Path(self.method).stem, ", ".join(dataset.modalities), len(dataset.labels)),
@@ -204,15 +246,18 @@ class Run:
             for member, network in enumerate(networks):
                 if len(networks) > 1:
                     log.info("Member %d of %d", member + 1, len(networks))
-                history += fit(network, loader, dataset, folder.checkpoint(member), member)
+                history += fit(network, loader, dataset, folder.checkpoint(member, fold), member)
             calibrations, on_dev = calibrate_networks(networks, loader, dataset)
         frozen = None
         if fitted := fit_frozen(dataset, settings, self.context):
             frozen = fitted.frozen
             calibrations = calibrate_blends(fitted, dataset, calibrations, on_dev)
-        model = Model(settings, shape, networks, frozen, calibrations, recipe, hardware)
-        folder.save_model(model)
-        return model, config | {"epochs": history}
+        recipe = _used_recipe(dataset, settings)
+        return (
+            Model(settings, shape, networks, frozen, calibrations, recipe, hardware),
+            fitted,
+            history,
+        )
 
     def _loader(self, network: Method, dataset: Dataset, hardware: Hardware) -> BatchLoader:
         loader = loader_for(network, dataset.data, hardware, dataset.targets)
@@ -254,6 +299,15 @@ def _applicable_settings(settings: Settings, method: type[Method], data: Feature
                 *(data.name, key, model_option(key), wanted[key]["model"].name),
             )
     return replace(settings, modalities=modalities, **changes)
+
+
+def _check_costs_apply(dataset: Dataset, settings: Settings) -> None:
+    has_stand_ins = settings.has_frozen and settings.scorer == "blend"
+    if not (has_stand_ins or any(map(len, dataset.unknown.values()))):
+        raise UsageError(
+            "--threshold cost needs unknown clips in train or dev. Label some as UNK, with "
+            "learn_unknown=true; or use the scorer blend with probes=true, which holds out classes."
+        )
 
 
 def _used_recipe(dataset: Dataset, settings: Settings) -> Recipe:

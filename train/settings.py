@@ -4,6 +4,7 @@ import difflib
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
@@ -12,8 +13,9 @@ import click
 
 from mintood.runtime.errors import UsageError
 from mintood.store.features import ordered_modalities
-from mintood.train.openset.rule import DecisionRule
+from mintood.train.openset.rule import THRESHOLDS, DecisionRule
 from mintood.train.openset.scorers import SCORERS
+from mintood.train.openset.thresholds.cost import Costs
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ PaperPreset = Literal["paper-mintrec", "paper-meld", "paper-iemocap"]
 Preset = Literal["default", "best", "quick", PaperPreset, "paper-thresholds", "paper-adb"]
 PAPER_PRESETS = get_args(PaperPreset)
 MAX_CONTEXT = 16
+MAX_FOLDS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,7 @@ class Settings(DecisionRule):
     known_ratio: float | None = None
     known_by_size: bool = False
     group_by: str | None = None
+    folds: int | None = None
     real_ood: str | None = None
 
     # Inputs
@@ -94,7 +98,11 @@ class Settings(DecisionRule):
             raise UsageError(f"scorer cannot be {self.scorer!r}: choose from {', '.join(scorers)}.")
         if self.context > MAX_CONTEXT:
             raise UsageError(f"context is at most {MAX_CONTEXT} utterances, not {self.context}.")
-        if not self.trains_network and (self.scorer, self.threshold) != ("blend", "quantile"):
+        object.__setattr__(self, "threshold", _checked_threshold(self.threshold))
+        Costs.parse(self.costs)
+        if self.folds is not None and not 2 <= self.folds <= MAX_FOLDS:
+            raise UsageError(f"folds is a number from 2 to {MAX_FOLDS}, not {self.folds}.")
+        if not self.trains_network and (self.scorer != "blend" or self.is_by_class):
             wanted = self.threshold if self.scorer == "blend" else self.scorer
             raise UsageError(f"{wanted} needs a network, and the preset quick trains none.")
         if not (self.trains_network or self.has_frozen):
@@ -134,12 +142,28 @@ class Settings(DecisionRule):
 
 def warn_if_unused(rule: DecisionRule, given: Mapping[str, Any]) -> None:
     """`given` are the settings that the user named."""
-    if rule.threshold != "quantile" and (unused := sorted(given.keys() & {"scorer", "accept"})):
+    unused = {"accept"} if rule.threshold != "quantile" else set()
+    unused |= {"scorer"} if rule.is_by_class else set()
+    unused |= {"costs", "unknown_share"} if rule.threshold != "cost" else set()
+    for name in sorted(unused & given.keys(), reverse=True)[:1]:
         log.warning(
-            "--%s has no effect on the threshold %s, which brings its own score. It is for "
-            "--threshold quantile.",
-            *(unused[0], rule.threshold),
+            "%s has no effect on the threshold %s. It is for --threshold %s.",
+            name if "_" in name else f"--{name}",
+            *(rule.threshold, "quantile" if name in ("accept", "scorer") else "cost"),
         )
+
+
+def with_implied(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Whoever gives costs wants the threshold that uses them."""
+    return {"threshold": "cost", **given} if "costs" in given else {**given}
+
+
+def _checked_threshold(given: object) -> str:
+    name = str(given).strip().lower()
+    with suppress(ValueError):
+        if name in THRESHOLDS or math.isfinite(float(name)):
+            return name
+    raise UsageError(f"threshold cannot be {given!r}: give a number, or {', '.join(THRESHOLDS)}.")
 
 
 # Numbers are checked by the ends of their names, so a method's own settings are checked too.
@@ -147,7 +171,7 @@ _POSITIVE = (
     *("epochs", "patience", "_size", "_steps", "heads", "width", "members"),
     *("rate", "_ratio", "accept", "alpha", "tau", "gamma"),
 )
-_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage")
+_SHARES = ("dropout", "_ratio", "accept", "warmup", "shrinkage", "unknown_share")
 _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 
 
@@ -164,6 +188,8 @@ def _converted(value: Any, kind: Any) -> Any:
         return click.Choice(arguments, case_sensitive=False)(str(value))
     if kind is bool:
         return click.Choice(_BOOLEANS, case_sensitive=False)(str(value)) in _BOOLEANS[::2]
+    if isinstance(value, Mapping):  # as `costs` may be
+        value = ",".join(f"{name}={number}" for name, number in value.items())
     return click.types.convert_type(kind)(str(value))
 
 

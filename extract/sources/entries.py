@@ -9,11 +9,13 @@ from pathlib import Path
 from mintood.extract.sources.channels import read_channels
 from mintood.extract.sources.clock import is_time
 from mintood.extract.sources.columns import Columns, assign_columns, with_file_names
+from mintood.extract.sources.headings import is_predictions
 from mintood.extract.sources.splits import split_named
 from mintood.extract.sources.templates import clip_number
 from mintood.extract.sources.times import read_spans
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.limits import check_classes
+from mintood.runtime.spreadsheet import unescaped
 from mintood.runtime.tables import Table, where
 
 _TOTAL = re.compile(
@@ -68,6 +70,7 @@ class ParsedTable:
 def parse_table(table: Table, split: str | None, chosen: Mapping[str, str]) -> ParsedTable:
     """Its rows are in `split` unless their own cell says otherwise."""
     path, table = table.path, with_file_names(table, chosen.get("file", ""))
+    table = _as_predicted(table) if is_predictions(table.header) else table
     columns = assign_columns(table, chosen)
     table = _without_totals(table, columns)
     spans = read_spans(table, columns.roles)
@@ -99,6 +102,11 @@ def parse_table(table: Table, split: str | None, chosen: Mapping[str, str]) -> P
     first, *rest = columns.notes
     notes = [f"{path.name}: {size}; {first}", *rest, *counted]
     return ParsedTable(table, split, columns, entries, notes + table.notes)
+
+
+def _as_predicted(table: Table) -> Table:
+    """Our own predictions, without the apostrophes that kept their text from being a formula."""
+    return replace(table, rows=[(n, [*map(unescaped, cells)]) for n, cells in table.rows])
 
 
 def _without_totals(table: Table, columns: Columns) -> Table:

@@ -18,6 +18,7 @@ from mintood.runtime.limits import check_classes
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import FEATURES
 from mintood.store.record import overlaps, span_of
+from mintood.train.data.folds import Folds
 from mintood.train.data.groups import GroupKeys, Keys
 from mintood.train.data.splits import LEFT_OUT, assign_splits
 from mintood.train.openset.rule import OOD, UNKNOWN
@@ -34,7 +35,7 @@ LIKELY_UNKNOWN = (
     *("fallback", "nlu fallback", "default fallback intent", "no nodes detected", "garbage"),
 )
 
-SplitCache = dict[object, tuple[GroupKeys, np.ndarray]]
+SplitCache = dict[object, tuple[GroupKeys, np.ndarray, Folds | None]]
 """Lets the runs on one feature set make its splits once."""
 
 
@@ -52,6 +53,10 @@ class Dataset:
     unknown: Mapping[str, np.ndarray]
     """The labelled unknowns in `train` and in `dev`."""
     keys: GroupKeys
+    is_ood: np.ndarray
+    """For each row, whether it is labelled as unknown, unlike one of a hidden class."""
+    folds: Folds | None = None
+    """Under cross-validation. The whole data set then has no `test`."""
 
     @classmethod
     def of(cls, data: FeatureSet, settings: Settings, cache: SplitCache | None = None) -> "Dataset":
@@ -72,12 +77,16 @@ class Dataset:
 
         cache = {} if cache is None else cache
         is_ood = np.array([name in ood for name in names], bool)
-        if (key := (frozenset(ood), settings.group_by, settings.learn_unknown)) not in cache:
+        key = frozenset(ood), settings.group_by, settings.learn_unknown, settings.folds
+        if key not in cache:
             keys = GroupKeys(data, [None if name in ood else name for name in names])
-            cache[key] = keys, assign_splits(keys, is_ood, *key[1:])
-        keys, splits = cache[key]
-        present = presence(data, modalities, settings)
-        usable = present.any(1) | ((splits == "test") & is_predictable(data, modalities, settings))
+            if settings.folds:
+                folds = Folds.make(keys, is_ood, settings.folds, settings.group_by)
+                cache[key] = keys, folds.splits(None, is_ood, settings.learn_unknown), folds
+            else:
+                cache[key] = keys, assign_splits(keys, is_ood, *key[1:3]), None
+        keys, splits, folds_made = cache[key]
+        usable = _is_usable(data, modalities, settings, splits)
         if unusable := sum(bool(names[row]) for row in np.flatnonzero(~usable)):
             log.info("Left out %s clips with no %s.", f"{unusable:,}", " or ".join(modalities))
         splits = np.where(usable, splits, LEFT_OUT)
@@ -90,27 +99,54 @@ class Dataset:
             )
         known = {name: sizes[name] for name in sorted(sizes.keys() - held_out)}
         labels = _draw_known(known, settings)
-        if len(labels) < 2:
-            raise MintoodError(
-                f"{data.name} leaves {len(labels)} known classes with training clips, and at "
-                "least 2 are needed. Check the labels and splits with `mintood-store info`."
-            )
         numbers = {name: number for number, name in enumerate(labels)}
         targets = np.array([numbers.get(name or "", OOD) for name in names])
-        train, dev = (np.flatnonzero((splits == s) & (targets != OOD)) for s in ("train", "dev"))
-        if not len(dev):
+        whole = cls(
+            data,
+            modalities,
+            labels,
+            targets,
+            *_rows(splits, targets, is_ood),
+            keys,
+            is_ood,
+            folds_made,
+        )
+        return whole._checked(settings)
+
+    def of_fold(self, number: int, settings: Settings) -> "Dataset":
+        """With one of its folds as the test. A class that is all in that fold is not taught."""
+        assert self.folds
+        splits = self.folds.splits(number, self.is_ood, settings.learn_unknown)
+        splits[~_is_usable(self.data, self.modalities, settings, splits)] = LEFT_OUT
+        taught = np.setdiff1d(self.targets[splits == "train"], [OOD])
+        targets = np.where(
+            np.isin(self.targets, taught), np.searchsorted(taught, self.targets), OOD
+        )
+        labels, rows = tuple(self.labels[x] for x in taught), _rows(splits, targets, self.is_ood)
+        fold = Dataset(
+            self.data, self.modalities, labels, targets, *rows, self.keys, self.is_ood, self.folds
+        )
+        return fold._checked(settings, f" outside fold {number + 1}")
+
+    def _checked(self, settings: Settings, where: str = "") -> "Dataset":
+        name = self.data.name + where
+        if len(self.labels) < 2:
             raise MintoodError(
-                f"{data.name} has too few separate recordings or dialogues to set any aside "
+                f"{name} leaves {len(self.labels)} known classes with training clips, and at "
+                "least 2 are needed. Check the labels and splits with `mintood-store info`."
+            )
+        if not len(self.dev):
+            raise MintoodError(
+                f"{name} has too few separate recordings or dialogues to set any aside "
                 "for dev. Add clips, or give the splits in a `split` column."
             )
-        if unseen := [name for i, name in enumerate(modalities) if not present[train, i].any()]:
+        present = presence(self.data, self.modalities, settings)[self.train].any(0)
+        if unseen := [x for x, has in zip(self.modalities, present, strict=True) if not has]:
             raise MintoodError(
-                f"No training clip in {data.name} has {' or '.join(unseen)}. Leave it out of "
+                f"No training clip in {name} has {' or '.join(unseen)}. Leave it out of "
                 "--modalities."
             )
-        test = np.flatnonzero(splits == "test")
-        unknown = {name: np.flatnonzero((splits == name) & is_ood) for name in ("train", "dev")}
-        return cls(data, modalities, labels, targets, train, dev, test, unknown, keys)
+        return self
 
     def features(self, role: str, *modalities: str) -> list[str]:
         """The features with this `role` that some clip has, of `modalities` or of all in use."""
@@ -168,7 +204,9 @@ class Dataset:
         splits = self.train, self.dev, self.test, *self.unknown.values()
         rows, sizes = np.concatenate(splits), [*map(len, splits)]
         inputs = self.input_digest(self.data, rows)
-        facts = [self.labels, sizes, self.targets[rows].tolist(), inputs]
+        facts: list[object] = [self.labels, sizes, self.targets[rows].tolist(), inputs]
+        if self.folds:  # which also test the clips that are never learnt
+            facts += [self.folds.numbers.tolist(), self.input_digest(self.data, self.folds.rows)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     def input_digest(self, data: FeatureSet, rows: np.ndarray) -> str:
@@ -182,6 +220,22 @@ class Dataset:
             digest.update(data.recipe.identities[name].encode())
             digest.update(data.steps(name)[rows].tobytes())
         return digest.hexdigest()
+
+
+def _rows(
+    splits: np.ndarray, targets: np.ndarray, is_ood: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """`train`, `dev`, `test` and `unknown`."""
+    train, dev = (np.flatnonzero((splits == x) & (targets != OOD)) for x in ("train", "dev"))
+    unknown = {name: np.flatnonzero((splits == name) & is_ood) for name in ("train", "dev")}
+    return train, dev, np.flatnonzero(splits == "test"), unknown
+
+
+def _is_usable(
+    data: FeatureSet, modalities: Sequence[str], settings: Settings, splits: np.ndarray
+) -> np.ndarray:
+    is_tested = (splits == "test") & is_predictable(data, modalities, settings)
+    return presence(data, modalities, settings).any(1) | is_tested
 
 
 def presence(data: FeatureSet, modalities: Sequence[str], settings: Settings) -> np.ndarray:

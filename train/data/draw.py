@@ -29,16 +29,20 @@ class _Group(NamedTuple):
 
 
 def complete_splits(
-    given: Keys, labels: Sequence[Hashable], groupings: Sequence[Keys], names: Sequence[Keys]
+    given: Keys,
+    labels: Sequence[Hashable],
+    groupings: Sequence[Keys],
+    names: Sequence[Keys],
+    wanted: tuple[str, ...] = ("test", "dev"),
 ) -> list[str]:
     """Give every clip a split. Clips that share a key in any of `groupings` stay together.
 
-    A group is named by the first of `names` in which it has a key. If `given` has no dev or no
-    test clips, they are drawn from its training clips too.
+    A group is named by the first of `names` in which it has a key. If `given` lacks a split
+    that is `wanted`, its clips are drawn from its training clips too.
     """
-    lacking = tuple(name for name in ("test", "dev") if name not in given)
+    lacking = tuple(name for name in wanted if name not in given)
     # Where only test or dev is given, the unassigned clips are meant for training.
-    for_unassigned = ("test", "dev") if "train" in given else lacking
+    for_unassigned = wanted if "train" in given else lacking
     given = inherit_splits(given, groupings)
     splits = [split or "train" for split in given]
     strata: dict[tuple[tuple[str, ...], Hashable], list[_Group]] = defaultdict(list)
@@ -52,9 +56,9 @@ def complete_splits(
         strata[lacking if known else for_unassigned, stratum].append(group)
 
     in_train = Counter(labels[row] for row, split in enumerate(splits) if split == "train")
-    for wanted, stratum in sorted(strata, key=lambda key: (key[1] is None, key[0])):
-        groups = sorted(strata[wanted, stratum], key=lambda group: group[:2])
-        for split, group in zip(_draw(groups, wanted, in_train), groups, strict=True):
+    for drawn, stratum in sorted(strata, key=lambda key: (key[1] is None, key[0])):
+        groups = sorted(strata[drawn, stratum], key=lambda group: group[:2])
+        for split, group in zip(_draw(groups, drawn, in_train), groups, strict=True):
             for row in group.rows:
                 splits[row] = split
     return splits

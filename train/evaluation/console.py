@@ -8,6 +8,8 @@ from rich.table import Table
 
 from mintood.runtime.terminal import printable
 from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.differences import Difference, describe_differences
+from mintood.train.evaluation.intervals import describe_interval
 from mintood.train.evaluation.promise import describe_promise
 from mintood.train.evaluation.summaries import VariantSummary, measured
 
@@ -28,12 +30,14 @@ COMPARED |= {"open_f1": "Open F1", "unknown_f1": "Unknown F1"}
 def show_result(folder: Path, metrics: dict[str, Any]) -> None:
     console = _console()
     test, clips = metrics["test"], metrics["clips"]
-    title = f"Test: {clips['test']:,} clips, {clips['test_ood']:,} of them unknown"
+    kind = f"{metrics['folds']} folds" if metrics.get("folds") else "Test"
+    title = f"{kind}: {clips['test']:,} clips, {clips['test_ood']:,} of them unknown"
     table = Table(title, box=None, pad_edge=False)
     table.add_column("%", justify="right")
+    table.add_column("95% interval")
     for metric, title in SHOWN.items():
         if metric in test:
-            table.add_row(title, f"{test[metric]:.1f}")
+            table.add_row(title, f"{test[metric]:.1f}", describe_interval(metrics, metric))
     if len(metrics["weights"]) > 1:
         for modality, weight in metrics["weights"].items():
             table.add_row(f"Weight of {modality}", f"{100 * weight:.1f}")
@@ -44,11 +48,34 @@ def show_result(folder: Path, metrics: dict[str, Any]) -> None:
         console.print(f"{count:,} test clips have nothing that the model reads, and are unknown.")
     for line in (*describe_copies(metrics), *describe_promise(metrics)):
         console.print(printable(line))
+    if listed := metrics.get("review", {}).get("listed"):
+        likely = metrics["review"]["likely_wrong"]
+        console.print(
+            f"review.csv lists {listed:,} doubtful labels, of which {likely:,} look wrong."
+        )
     console.print(printable(f"Model: {folder}"))
 
 
+def show_calibration(folder: Path, metrics: dict[str, Any]) -> None:
+    console = _console()
+    title = "On {known:,} known and {unknown:,} unknown clips".format_map(metrics["clips"])
+    table = Table(title, box=None, pad_edge=False)
+    for title in ("Before", "After"):
+        table.add_column(title, justify="right")
+    for metric, title in (SHOWN | {"ece": "Gap between confidence and accuracy"}).items():
+        if metric in metrics["after"]:
+            table.add_row(title, *(f"{metrics[when][metric]:.1f}" for when in ("before", "after")))
+    console.print(table)
+    for line in (*describe_promise(metrics), f"Model: {folder}"):
+        console.print(printable(line))
+
+
 def show_comparison(
-    folder: Path, rows: list[VariantSummary], unfinished: int, notices: list[str]
+    folder: Path,
+    rows: list[VariantSummary],
+    unfinished: int,
+    notices: list[str],
+    differences: list[Difference],
 ) -> None:
     console = _console()
     metrics = measured(COMPARED, rows)
@@ -58,7 +85,7 @@ def show_comparison(
     for row in rows:
         table.add_row(printable(row.name), str(len(row.tests)), *map(row.cell, metrics))
     console.print(table)
-    for line in notices:
+    for line in (*describe_differences(differences), *notices):
         console.print(printable(line))
     if unfinished:
         console.print(f"{unfinished} runs are left to the other parts.")

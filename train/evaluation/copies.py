@@ -17,23 +17,35 @@ NOTICES = {
 }
 
 
-def find_copies(dataset: Dataset, right: np.ndarray) -> dict[str, Any]:
-    """The entry `copies` of `metrics.json`. `right` says which test clips got their intent."""
-    dev, test, known = dataset.dev, dataset.test, dataset.targets[dataset.test] != OOD
+def test_copies(dataset: Dataset) -> np.ndarray:
+    """For each test clip, whether the model has learnt a copy of it."""
+    test = dataset.test
     # The frozen classifiers learn from dev too, and from the labelled unknowns.
-    is_copy = np.where(
-        known,
-        dataset.copies(test, np.append(dataset.train, dev)),
+    return np.where(
+        dataset.targets[test] != OOD,
+        dataset.copies(test, np.append(dataset.train, dataset.dev)),
         dataset.copies(test, np.concatenate([*dataset.unknown.values()])),
     )
+
+
+def find_copies(
+    dataset: Dataset, test: np.ndarray, is_copy: np.ndarray, right: np.ndarray
+) -> dict[str, Any]:
+    """The entry `copies` of `metrics.json`. `right` says which of the rows `test` got their intent."""
+    dev, known = dataset.dev, dataset.targets[test] != OOD
     found: dict[str, Any] = {}
     for name, copies in (("test", test[is_copy]), ("dev", np.setdiff1d(dev, dataset.new_dev))):
         examples = [_example(dataset, row) for row in copies[:MAX_LISTED]]
         found[name] = {"count": len(copies), "examples": examples}
     new = known & ~is_copy
     found["accuracy_without"] = 100 * float(right[new].mean()) if new.any() else None
-    conflicts = _conflicts(dataset)
-    return found | {"conflicts": {"count": len(conflicts), "examples": conflicts[:MAX_LISTED]}}
+    names, conflicts = [*dataset.labels, UNKNOWN], conflicting_rows(dataset)  # OOD is -1
+    examples = [
+        _example(dataset, rows[0])
+        | {"labels": sorted(names[x] for x in set(dataset.targets[rows]))}
+        for rows in conflicts[:MAX_LISTED]
+    ]
+    return found | {"conflicts": {"count": len(conflicts), "examples": examples}}
 
 
 def describe_copies(metrics: dict[str, Any]) -> list[str]:
@@ -65,18 +77,13 @@ def _example(dataset: Dataset, row: int) -> dict[str, Any]:
     return {"id": dataset.data.column("id")[row], "text": text[:200]}
 
 
-def _conflicts(dataset: Dataset) -> list[dict[str, Any]]:
-    """Each sentence, or clip with no words, that stands under several labels."""
+def conflicting_rows(dataset: Dataset) -> list[list[int]]:
+    """The rows of each sentence, or clip with no words, that stands under several labels."""
     media = [*zip(*map(dataset.data.column, ("content", "start", "end", "channel")), strict=True)]
     sentences, same = dataset.sentences, defaultdict(list)
     for row in np.concatenate(
         [dataset.train, dataset.dev, dataset.test, *dataset.unknown.values()]
-    ):
+    ).tolist():
         if sentences[row] or media[row][0]:
             same[sentences[row] or media[row]].append(row)
-    names = [*dataset.labels, UNKNOWN]  # OOD is -1
-    return [
-        _example(dataset, rows[0]) | {"labels": sorted(names[target] for target in targets)}
-        for rows in same.values()
-        if len(rows) > 1 and len(targets := set(dataset.targets[rows])) > 1
-    ]
+    return [rows for rows in same.values() if len(rows) > 1 and len(set(dataset.targets[rows])) > 1]

@@ -1,101 +1,96 @@
-"""Testing a trained model."""
+"""From a model's results on its test clips to the files that say how it did."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mintood.runtime.spreadsheet import to_csv
-from mintood.train.data.dataset import Dataset, presence
+from mintood.train.data.dataset import Dataset
 from mintood.train.evaluation import metrics as measure
 from mintood.train.evaluation.copies import find_copies
-from mintood.train.evaluation.report.run_page import TestResults, run_report
+from mintood.train.evaluation.intervals import uncertainty
+from mintood.train.evaluation.report.players import Players
+from mintood.train.evaluation.report.run_page import Page, run_report
+from mintood.train.evaluation.results import TestResults
+from mintood.train.evaluation.review import Review
 from mintood.train.model import Model
-from mintood.train.openset.decisions import Decisions, decide, rankings
-from mintood.train.openset.rule import OOD
+from mintood.train.openset.rule import OOD, DecisionRule
 from mintood.train.openset.thresholds.quantile import is_broken
 from mintood.train.predictions import mean_weights, tabulate
-
-FAST_RULES: dict[str, dict[str, Any]] = {
-    "quantile": {"threshold": "quantile"},
-    "nt": {"threshold": "nt", "ties": "smallest"},
-    "nt-largest": {"threshold": "nt", "ties": "largest"},
-    "pareto": {"threshold": "pareto"},
-    "adb": {"threshold": "adb"},
-}
-"""Every run is tested under these. NSGA-II takes seconds, and is left to the runs that use it."""
 
 
 class Evaluation(NamedTuple):
     metrics: dict[str, Any]
     splits: str
     predictions: str
-    """`splits` and `predictions` are CSV."""
+    review: str | None
+    """These three are CSV."""
     report: str
 
 
-def evaluate(model: Model, dataset: Dataset, config: dict[str, Any]) -> Evaluation:
-    """`config` is the model's `config.json`, with the records of its `epochs`."""
+def evaluate(
+    model: Model,
+    dataset: Dataset,
+    config: dict[str, Any],
+    results: TestResults | None,
+    review: Review | None,
+    folder: Path,
+) -> Evaluation:
+    """`config` is the model's `config.json`, with the records of its `epochs`. The report will lie
+    in `folder`.
+    """
     settings, epochs = model.settings, config["epochs"]
     dataset = replace(dataset, modalities=model.shape.modalities)
-    splits = {"train": dataset.train, "dev": dataset.dev, "test": dataset.test}
-    truth = dataset.targets[dataset.test]
-    present = presence(dataset.data, dataset.modalities, settings)[dataset.test]
-    metrics: dict[str, Any] = {"test": {}, "scorers": {}, "thresholds": {}, "weights": {}}
-    results = None
-    if len(truth):
-        model.warn_if_dev_is_small(present, settings)
-        results, metrics = _test(model, dataset, present)
+    metrics: dict[str, Any] = {
+        x: {} for x in ("test", "intervals", "scorers", "thresholds", "weights")
+    }
+    predictions, truth, is_readable, is_accepted = [], *np.zeros((3, 0), bool)
+    if results:
+        truth, is_readable = results.truth, results.is_readable
+        is_accepted = results.decisions.classes != OOD
+        predictions = model.predictions(
+            dataset.data, results.rows, results.weights, results.decisions
+        )
+        metrics |= _measure(results, settings) | uncertainty(dataset, results, settings)
+        metrics["weights"] = mean_weights(predictions)
     if settings.threshold == "quantile":
         promise = model.calibrations[dataset.modalities].coverage(settings)
-        readable = (truth != OOD) & present.any(1)
-        accepted = (results.decisions.classes != OOD)[readable] if results else truth
+        accepted = is_accepted[(truth != OOD) & is_readable]
         metrics["promise"] = promise._asdict()
         metrics["promise"]["broken"] = is_broken(promise, int(accepted.sum()), len(accepted))
     improved = [epoch["epoch"] for epoch in epochs if epoch["improved"] and not epoch["member"]]
+    none = np.zeros(0, int)
+    copied, right = (
+        (results.is_copy, truth == results.decisions.intents) if results else (truth, truth)
+    )
     metrics |= {
+        "folds": settings.folds,
         "blend": model.shares,
-        "clips": {name: len(rows) for name, rows in splits.items()}
+        "clips": {"train": len(dataset.train), "dev": len(dataset.dev), "test": len(truth)}
         | {f"{name}_ood": len(rows) for name, rows in dataset.unknown.items()}
-        | {"test_ood": int((truth == OOD).sum()), "test_unreadable": int((~present.any(1)).sum())},
+        | {"test_ood": int((truth == OOD).sum()), "test_unreadable": int((~is_readable).sum())},
         "best_epoch": max(improved, default=None),
-        "copies": find_copies(dataset, truth == (results.decisions.intents if results else truth)),
+        "copies": find_copies(dataset, results.rows if results else none, copied, right),
+        **(review.metrics if review else {}),
         "epochs": epochs,
         "run": config["run"],
         "hardware": str(model.hardware),
     }
-    ids = dataset.data.column("id")
-    splits |= {name: np.union1d(splits[name], rows) for name, rows in dataset.unknown.items()}
+    page = Page(model, config, metrics, results, predictions, review, Players(dataset.data, folder))
     return Evaluation(
         metrics,
-        to_csv(["id", "split"], ((ids[row], name) for name in splits for row in splits[name])),
-        tabulate(results.predictions if results else [], model.all_modalities),
-        run_report(config, metrics, results, model),
+        _splits_table(dataset),
+        tabulate(predictions, model.all_modalities),
+        review.to_csv() if review else None,
+        run_report(page),
     )
 
 
-def _test(
-    model: Model, dataset: Dataset, present: np.ndarray
-) -> tuple[TestResults, dict[str, Any]]:
-    """The results under the run's own rule, and the metrics under every scorer and rule."""
-    settings = model.settings
-    usual = FAST_RULES if model.networks else {"quantile": {}}
-    rules = {name: replace(settings, **changes) for name, changes in usual.items()}
-    rules |= {"nsga2": settings} if settings.threshold == "nsga2" else {}
-    subsets = [subset for subset in model.by_modalities(present) if subset]
-    as_percentiles = settings.scores_by_case and len(subsets) > 1
-    features, own, scores, others, predictions = [], [], [], [], []
-    for chunk in model.forward(dataset.data, dataset.test):
-        features.append(chunk.inferred.features)
-        own.append(decide(chunk.groups, settings))
-        scores.append(rankings(chunk.groups, as_percentiles))
-        others.append({name: decide(chunk.groups, rule).classes for name, rule in rules.items()})
-        predictions += model.predictions(dataset.data, chunk, own[-1])
-    decisions = Decisions(*map(np.concatenate, zip(*own, strict=True)))
-    by_scorer = _joined(scores)
-    ranking = by_scorer[settings.scorer] if settings.threshold == "quantile" else decisions.scores
-
-    truth = dataset.targets[dataset.test]
+def _measure(results: TestResults, rule: DecisionRule) -> dict[str, Any]:
+    """The metrics under the run's own rule, and under every scorer and rule."""
+    truth, decisions = results.truth, results.decisions
     known = truth != OOD
     test, scorers = {}, {}
     if known.any():
@@ -103,14 +98,20 @@ def _test(
         test = measure.classification(truth[known], intents)
         test["ece"] = measure.calibration_error(truth[known] == intents, confidences)
     if known.any() and not known.all():
-        scorers = {name: measure.detection(known, values) for name, values in by_scorer.items()}
-        test |= measure.detection(known, ranking)
-    by_rule = {name: measure.after_rejection(truth, c) for name, c in _joined(others).items()}
+        scorers = {name: measure.detection(known, x) for name, x in results.by_scorer.items()}
+        test |= measure.detection(known, results.ranking(rule))
+    by_rule = {name: measure.after_rejection(truth, x) for name, x in results.by_rule.items()}
     test |= measure.after_rejection(truth, decisions.classes)
-    metrics = {"test": test, "scorers": scorers, "thresholds": by_rule}
-    results = TestResults(truth, np.concatenate(features), decisions, ranking, predictions)
-    return results, metrics | {"weights": mean_weights(predictions)}
+    return {"test": test, "scorers": scorers, "thresholds": by_rule}
 
 
-def _joined(chunks: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+def _splits_table(dataset: Dataset) -> str:
+    """Under cross-validation, the splits are the saved model's, and folds count from 1."""
+    ids, splits = dataset.data.column("id"), dict[int, str]()
+    for name in ("train", "dev", "test"):
+        rows = np.union1d(getattr(dataset, name), dataset.unknown.get(name, dataset.test))
+        splits |= dict.fromkeys(rows.tolist(), name)
+    if not (folds := dataset.folds):
+        return to_csv(["id", "split"], ((ids[row], name) for row, name in splits.items()))
+    numbered = zip(folds.rows.tolist(), folds.numbers.tolist(), strict=True)
+    return to_csv(["id", "split", "fold"], ((ids[r], splits.get(r), n + 1) for r, n in numbered))

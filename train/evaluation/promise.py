@@ -8,8 +8,8 @@ PROMISE = (
 )
 BROKEN = (
     "It accepted only {:.0f}% of the known test clips, so they differ from those, as live traffic "
-    "does from written examples. Label 100 or more clips like them, give those the split dev, and "
-    "train again."
+    "does from written examples. Label 100 or more clips like them, and run mintood-calibrate on "
+    "those; or give them the split dev, and train again."
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from mintood.train.openset.familiarity import Familiarity
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import NetworkScores, Stack, Views
+from mintood.train.openset.thresholds.cost import STAND_IN_SHARE, CostClips
 
 ENOUGH_CLIPS = 20
 ENOUGH_GIVEN_DEV = 100
@@ -31,6 +32,8 @@ class HeldOut(NamedTuple):
     """Whether it is a known dev clip that copies no training clip."""
     has_twin: np.ndarray
     """Whether a copy of it stayed in the fit, since its class has only one phrase."""
+    is_costed: np.ndarray
+    """Whether it is a labelled unknown that any network has scored too."""
     network: NetworkScores | None = None
 
     def take(self, rows: np.ndarray) -> "HeldOut":
@@ -41,6 +44,7 @@ class HeldOut(NamedTuple):
             self.targets[rows],
             self.is_dev[rows],
             self.has_twin[rows],
+            self.is_costed[rows],
             network,
         )
 
@@ -53,8 +57,12 @@ class Blend:
     """For clips with earlier utterances. These never change the score."""
 
     @classmethod
-    def fit(cls, clips: HeldOut, sizes: np.ndarray, dev_is_given: bool) -> tuple[Self, np.ndarray]:
-        """`sizes` are the classes'. Also returns the scores that the threshold is set on."""
+    def fit(
+        cls, clips: HeldOut, stand_ins: Views, sizes: np.ndarray, dev_is_given: bool
+    ) -> tuple[Self, CostClips]:
+        """`sizes` are the classes'. Also returns the clips that thresholds are set on, with
+        `stand_ins` for the unknown ones if none is labelled.
+        """
         has_view: Any = np.array([np.isfinite(view.density) for view in clips.views.own.values()])
         complete = has_view.all(0)
         has_enough = (complete & (clips.targets != OOD)).sum() >= ENOUGH_CLIPS
@@ -77,7 +85,17 @@ class Blend:
         counted = dev if by_dev else np.ones(len(dev), bool)
         if (counted & ~known.has_twin).sum() >= ENOUGH_CLIPS // 2:
             counted = counted & ~known.has_twin
-        return cls(stack, familiarity, context_stack), scores[counted]
+        blend = cls(stack, familiarity, context_stack)
+        logits = blend.logits(known.views, known.network and known.network.logits * dev[:, None])
+        is_right = logits.argmax(1) == known.targets
+        if clips.is_costed.any():
+            unknown = clips.take(clips.is_costed)
+            reads = unknown.network if blend.reads_network_score else None
+            of_unknown = familiarity.score(unknown.views, reads and reads.familiarity)
+            share = float((clips.targets == OOD).mean())
+        else:
+            of_unknown, share = familiarity.score(stand_ins, None), STAND_IN_SHARE
+        return blend, CostClips(scores[counted], of_unknown, is_right[counted], share)
 
     @property
     def reads_network_score(self) -> bool:

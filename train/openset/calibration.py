@@ -16,6 +16,7 @@ from mintood.train.openset.probes import ProbeScores
 from mintood.train.openset.rule import DecisionRule
 from mintood.train.openset.scorers import Outputs, Scores, Statistics
 from mintood.train.openset.thresholds import quantile
+from mintood.train.openset.thresholds.cost import CostClips, Costs
 from mintood.train.openset.thresholds.per_class import Outcomes
 
 Value = TypeVar("Value")
@@ -24,6 +25,13 @@ Value = TypeVar("Value")
 class Labelled(NamedTuple):
     outputs: Outputs
     targets: np.ndarray
+
+
+class Unknown(NamedTuple):
+    """Some labelled unknowns, and the share of all labelled clips that are such."""
+
+    outputs: Outputs
+    share: float
 
 
 @dataclass(frozen=True)
@@ -38,21 +46,43 @@ class Calibration:
     extrapolates: bool = True
     """Whether too few dev clips give a threshold below all their scores."""
     cached_thresholds: dict[str, np.ndarray] = field(default_factory=dict)
+    cost_clips: Mapping[str, CostClips] = field(default_factory=dict)
+    """For each scorer that has unknown clips to set a threshold against."""
+    live_scores: Scores = field(default_factory=dict)
+    """If it was calibrated again, those that thresholds rest on in the place of `dev_scores`."""
+    sharpness: float = 1.0
+    """And the power that the probabilities are then raised to."""
 
     @classmethod
-    def fit(cls, statistics: Statistics, train: Labelled, dev: Labelled, seed: int) -> Self:
+    def fit(
+        cls,
+        statistics: Statistics,
+        train: Labelled,
+        dev: Labelled,
+        unknown: Unknown | None,
+        seed: int,
+    ) -> Self:
         """For a network. `statistics` are of the training clips."""
         blend = NetworkBlend.fit(dev.outputs.logits, dev.targets)
         scores = scorers.score_outputs(dev.outputs, statistics, scorers.SCORERS)
         dev_scores = {name: np.sort(values) for name, values in scores.items()}
-        dev_scores["blend"] = np.sort(blend.score(scores, dev_scores, ()))
+        scores["blend"] = blend.score(scores, dev_scores, ())
+        dev_scores["blend"] = np.sort(scores["blend"])
+        costs = {}
+        if unknown:
+            others = scorers.score_outputs(unknown.outputs, statistics, scorers.SCORERS)
+            others["blend"] = blend.score(others, dev_scores, ())
+            is_right = dev.outputs.logits.argmax(1) == dev.targets
+            costs = {x: CostClips(scores[x], others[x], is_right, unknown.share) for x in scores}
         means = class_means(train.outputs.features, train.targets)
         rng = np.random.default_rng(seed)
         outcomes = {"train": Outcomes.of(*train, means, rng), "dev": Outcomes.of(*dev, means, rng)}
-        return cls(dev_scores, blend, statistics, means, outcomes)
+        return cls(dev_scores, blend, statistics, means, outcomes, cost_clips=costs)
 
-    def with_blend(self, blend: Blend, held_out: np.ndarray) -> Self:
-        return replace(self, blend=blend, dev_scores=self.dev_scores | {"blend": np.sort(held_out)})
+    def with_blend(self, blend: Blend, held_out: CostClips) -> Self:
+        costs = {**self.cost_clips, "blend": held_out} if len(held_out.unknown) else {}
+        scores = self.dev_scores | {"blend": np.sort(held_out.known)}
+        return replace(self, blend=blend, dev_scores=scores, cost_clips=costs)
 
     def score(
         self, outputs: Outputs, probes: Mapping[str, ProbeScores], only: str | None
@@ -70,11 +100,21 @@ class Calibration:
         """The sorted scores that the rule's threshold is set on."""
         if rule.scorer not in self.dev_scores:
             raise _not_saved(f"--scorer {rule.scorer}")
-        return self.dev_scores[rule.scorer]
+        return (self.live_scores or self.dev_scores)[rule.scorer]
 
     def threshold(self, rule: DecisionRule) -> float:
         """The one for all classes."""
-        return quantile.threshold(self.held_out(rule), rule.accept, self.extrapolates)
+        held_out = self.held_out(rule)
+        if rule.threshold == "quantile":
+            return quantile.threshold(held_out, rule.accept, self.extrapolates)
+        if rule.threshold != "cost":
+            return float(rule.threshold)
+        if rule.scorer not in self.cost_clips:
+            raise MintoodError(
+                f"--threshold cost needs unknown clips, and this model has none for {rule.scorer}. "
+                "Train it with some labelled UNK, or give some to mintood-calibrate."
+            )
+        return self.cost_clips[rule.scorer].threshold(Costs.parse(rule.costs), rule.unknown_share)
 
     def coverage(self, rule: DecisionRule) -> quantile.CoverageInterval:
         return quantile.coverage_interval(len(self.held_out(rule)), rule.accept, self.extrapolates)
@@ -94,7 +134,9 @@ class Calibration:
         parts = self.blend.parts() if isinstance(self.blend, Blend) else {"stacking": self.blend}
         groups |= {name: vars(part) for name, part in parts.items()}
         groups |= {"dev": self.dev_scores, "thresholds": self.cached_thresholds}
-        plain: dict[str, Any] = {"extrapolates": self.extrapolates}
+        groups |= {f"cost_{name}": vars(clips) for name, clips in self.cost_clips.items()}
+        groups["live"] = self.live_scores
+        plain: dict[str, Any] = {"extrapolates": self.extrapolates, "sharpness": self.sharpness}
         plain |= {} if self.class_means is None else {"class_means": self.class_means}
         return plain | {f"{group}.{k}": v for group in groups for k, v in groups[group].items()}
 
@@ -111,6 +153,9 @@ class Calibration:
             {split: Outcomes(**groups[f"outcomes_{split}"]) for split in splits},
             bool(arrays["extrapolates"]),
             groups.get("thresholds", {}),
+            {x: CostClips(**groups[f"cost_{x}"]) for x in groups["dev"] if f"cost_{x}" in groups},
+            groups.get("live", {}),
+            float(arrays.get("sharpness", 1)),
         )
 
 

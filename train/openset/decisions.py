@@ -1,7 +1,7 @@
 """From scores to an intent or "unknown". Clips are scored once, for any number of rules."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,31 @@ class Scored(NamedTuple):
     probabilities: np.ndarray
     is_empty: bool = False
     """Whether they have no modality, and so are unknown."""
+    parts: Mapping[str, np.ndarray] = {}
+    """If they were asked for, each modality's part in `blend`."""
+
+    @classmethod
+    def joined(cls, groups: Sequence["Scored"]) -> "Scored":
+        """Groups that have one calibration, as one that is all the clips."""
+        outputs = Outputs(*map(np.concatenate, zip(*(x.outputs for x in groups), strict=True)))
+        scores = {
+            name: np.concatenate([x.scores[name] for x in groups]) for name in groups[0].scores
+        }
+        probabilities = np.concatenate([group.probabilities for group in groups])
+        return cls(
+            np.arange(len(probabilities)), groups[0].calibration, outputs, scores, probabilities
+        )
+
+    def under(self, calibration: Calibration) -> "Scored":
+        """As another calibration of the same scores would have them."""
+        power = calibration.sharpness / self.calibration.sharpness
+        return self._replace(
+            calibration=calibration, probabilities=sharpened(self.probabilities, power)
+        )
+
+
+def sharpened(probabilities: np.ndarray, power: float) -> np.ndarray:
+    return probabilities if power == 1 else softmax(power * np.log(probabilities.clip(1e-300)), 1)
 
 
 class Decisions(NamedTuple):
@@ -56,7 +81,7 @@ def decide(groups: Sequence[Scored], rule: DecisionRule) -> Decisions:
     confidences, scores, thresholds = np.empty((3, count))
     for group in groups:
         rows = group.rows
-        decider = _by_quantile if rule.threshold == "quantile" else _by_class
+        decider = _by_class if rule.is_by_class else _by_one_threshold
         intents[rows], scores[rows], thresholds[rows] = decider(group, rule)
         confidences[rows] = group.probabilities[np.arange(len(rows)), intents[rows]]
     return Decisions(intents, confidences, scores, thresholds)
@@ -74,7 +99,7 @@ def rankings(groups: Sequence[Scored], as_percentiles: bool) -> Scores:
     return joined
 
 
-def _by_quantile(group: Scored, rule: DecisionRule) -> tuple[Any, Any, Any]:
+def _by_one_threshold(group: Scored, rule: DecisionRule) -> tuple[Any, Any, Any]:
     """Each clip's intent, its score for that intent, and that intent's threshold."""
     threshold = group.calibration.threshold(rule)
     if group.is_empty:  # a score that only `--accept 1` passes

@@ -82,15 +82,31 @@ class Familiarity:
 
     def score(self, views: Views, network: np.ndarray | None) -> np.ndarray:
         """`network` is its score for each clip's words."""
+        raw, signals, classes = self._read(views, network)
+        scores = signals @ self.weights
+        if self.weights[LEARNT:].any():
+            scores = np.minimum(scores, _ceiling(signals, float(self.media_share)))
+        return np.where(np.isnan(raw).all(1), NOTHING_READ, scores - self.offsets[classes])
+
+    def media_parts(self, views: Views) -> dict[str, np.ndarray]:
+        """What each view of the media adds to the score. They share clarity by their weights."""
+        if not views.media:
+            return {}
+        parts, words = self._read(views, None)[1] * self.weights, len(views.words)
+        shares = self.view_weights[words:] / self.view_weights[words:].sum()
+        return {
+            name: share * parts[:, CLARITY] + parts[:, LEARNT + words + number]
+            for number, (name, share) in enumerate(zip(views.media, shares, strict=True))
+        }
+
+    def _read(self, views: Views, network: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        """The signals, raw and standardised, and each clip's likeliest class."""
         raw, classes = _signals(views, self.view_weights, float(self.media_share))
         signals = _standardised(raw, self.centre, self.scale)
         if network is not None:
             standardised = (network - self.network_centre) / self.network_scale
             signals[:, TOP_LOGIT] += self.network_share * (standardised - signals[:, TOP_LOGIT])
-        scores = signals @ self.weights
-        if self.weights[LEARNT:].any():
-            scores = np.minimum(scores, _ceiling(signals, float(self.media_share)))
-        return np.where(np.isnan(raw).all(1), NOTHING_READ, scores - self.offsets[classes])
+        return raw, signals, classes
 
 
 def _usual_weights(media_share: float) -> np.ndarray:

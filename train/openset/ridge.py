@@ -7,11 +7,11 @@ clip both teaches and serves as a held-out one.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from mintood.train.openset.leave_out import Solution, outputs_from_subset
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.views import View
 
@@ -59,6 +59,25 @@ class ViewScores(NamedTuple):
         return ViewScores(*arrays)
 
 
+class Trials(NamedTuple):
+    """Further fits on the same kernel. Each is a mask over the clips."""
+
+    subsets: np.ndarray
+    """(points, clips): those of each point of a learning curve, but for the last, which has all."""
+    is_judged: np.ndarray
+    """Those whose outputs the curve is measured on."""
+    is_hidden: np.ndarray
+    """Those that stand in for unknown clips, each with its whole class left out."""
+
+
+class Fit(NamedTuple):
+    classifier: "KernelRidge"
+    held_out: ViewScores
+    by_subset: np.ndarray
+    """(points, judged clips, classes)."""
+    stand_ins: ViewScores
+
+
 @dataclass(frozen=True)
 class KernelRidge:
     view: View
@@ -69,17 +88,23 @@ class KernelRidge:
 
     @classmethod
     def fit(
-        cls, view: View, targets: np.ndarray, groups: np.ndarray, classes: int, kind: Kernel
-    ) -> tuple[Self, ViewScores]:
-        """Also returns the held-out scores. `targets` and `groups` are of the view's clips, and
-        a negative group is a class's name.
-        """
+        cls,
+        view: View,
+        targets: np.ndarray,
+        groups: np.ndarray,
+        classes: int,
+        kind: Kernel,
+        trials: Trials,
+    ) -> Fit:
+        """`targets` and `groups` are of the view's clips, and a negative group is a class's name."""
         is_known, cosines = targets != OOD, _training_cosines(view)
         closeness = np.empty((len(targets), 2), np.float32)
         for block in _blocks(len(targets)):
             closeness[block] = _closeness(
                 cosines[block], is_known & (groups[block, None] != groups)
             )
+        hidden, judged = np.flatnonzero(trials.is_hidden), np.flatnonzero(trials.is_judged)
+        apart = _closeness(cosines[hidden], is_known & (targets[hidden, None] != targets))
         kernel = _to_kernel(cosines, kind.sharpness)
 
         columns = np.where(is_known, targets, classes)
@@ -91,17 +116,28 @@ class KernelRidge:
         ridges = np.nan_to_num(counted / np.nanmean(counted), nan=1).clip(0.2)
         ridges[groups < 0] *= NAME_RIDGE
         ridges *= min(kind.ridges, key=_held_out_error(kernel, ridges, wanted, groups))
-        coefficients, held_out = _solve(kernel, ridges, wanted, groups)
+        by_subset = [
+            outputs_from_subset(kernel, ridges, wanted, groups, np.flatnonzero(subset), judged)
+            for subset in trials.subsets
+            if subset.any()
+        ]
+        solution = Solution.of(kernel, ridges, wanted)
+        coefficients, held_out = solution.coefficients, solution.held_out(groups)
+        by_subset = [0 * held_out[judged]] * (len(trials.subsets) - len(by_subset)) + by_subset
+        curve = np.array([*by_subset, held_out[judged]])[..., :classes]
+        stand_ins = np.empty((len(hidden), classes + 2), np.float32)
+        for number in np.unique(targets[hidden]):
+            rows = np.flatnonzero(targets == number)
+            stand_ins[targets[hidden] == number] = solution.without(rows)[trials.is_hidden[rows]]
 
         # They are still scored lower, and get half of that back.
         own = held_out[is_known, targets[is_known]]
         if own.mean() > 0:
             relative = 1 + size_effect(own / own.mean(), targets[is_known], sizes[:classes], -1)
-            for array in (coefficients, held_out):
+            for array in (coefficients, held_out, stand_ins):
                 array[:, :classes] /= np.sqrt(relative.clip(0.25))
-        return cls(view, np.array(kind.sharpness), coefficients, is_known), _scores(
-            held_out, closeness
-        )
+        classifier = cls(view, np.array(kind.sharpness), coefficients, is_known)
+        return Fit(classifier, _scores(held_out, closeness), curve, _scores(stand_ins, apart))
 
     def score(self, inputs: Any) -> ViewScores:
         """`inputs` are what the view embeds, for clips that all have it."""
@@ -176,32 +212,8 @@ def _held_out_error(
     wanted = wanted[rows, :-1]
 
     def error(factor: float) -> float:
-        _, held_out = _solve(
-            kernel[np.ix_(rows, rows)], factor * ridges[rows], wanted, groups[rows]
-        )
+        solution = Solution.of(kernel[np.ix_(rows, rows)], factor * ridges[rows], wanted)
+        held_out = solution.held_out(groups[rows])
         return float(((held_out - wanted) ** 2).sum())
 
     return error
-
-
-def _solve(
-    kernel: np.ndarray, ridges: np.ndarray, wanted: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients, and each clip's outputs with its group left out. `kernel` is overwritten.
-
-    With P = inv(kernel + ridges), those of group g are wanted[g] - inv(P[g, g]) (P wanted)[g].
-    """
-    kernel[np.diag_indices(len(kernel))] += ridges
-    # LAPACK works in place on a matrix in Fortran's order, which a symmetric one's transpose is.
-    factor, failed = lapack.spotrf(kernel.T, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("The kernel is not positive definite.")
-    coefficients = np.ascontiguousarray(lapack.spotrs(factor, wanted, lower=True)[0])
-    root = lapack.strtri(factor, lower=True, overwrite_c=True)[0].T  # P = root @ root.T
-    residuals = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
-    order = np.argsort(groups, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-        if len(rows) > 1:
-            block = root[rows]
-            residuals[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
-    return coefficients, np.subtract(wanted, residuals, out=residuals)

@@ -11,6 +11,7 @@ from scipy import sparse
 BUCKETS = 2**18
 MAX_CHARACTERS = 1000
 MAX_MEAN_COSINE = 0.6
+COMMON_SHARE, MAX_COMMON = 0.05, 1024
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,24 @@ class NGrams:
 
     def cosines(self, embedded: Any) -> np.ndarray:
         """(clips, training clips)."""
-        return (embedded @ self._transposed).toarray()
+        common, dense, rare = self._transposed
+        cosines = embedded[:, common].toarray() @ dense
+        cosines += (embedded @ rare).toarray()
+        return cosines
 
     @cached_property
-    def _transposed(self) -> Any:
-        return self.training.T.tocsr()
+    def _transposed(self) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The commonest n-grams, their dense rows, and the others' sparse ones. The former would
+        take most of a sparse product's time.
+        """
+        rare = self.training.T.tocsr()
+        clips = np.diff(rare.indptr)
+        is_common = clips > COMMON_SHARE * rare.shape[1]
+        is_common[np.argsort(clips)[:-MAX_COMMON]] = False
+        dense = rare[common := np.flatnonzero(is_common)].toarray().astype(np.float32)
+        rare.data[np.repeat(is_common, clips)] = 0
+        rare.eliminate_zeros()
+        return common, dense, rare
 
     @cached_property
     def _idf(self) -> np.ndarray:

@@ -13,7 +13,8 @@ from mintood.train.data.dataset import MAX_FIT_CLIPS, Dataset, presence
 from mintood.train.method import Method, ModalitySet
 from mintood.train.networks.heads import CosineHead
 from mintood.train.openset.blend import Blend, HeldOut
-from mintood.train.openset.calibration import Calibration, Labelled
+from mintood.train.openset.calibration import Calibration, Labelled, Unknown
+from mintood.train.openset.rule import OOD
 from mintood.train.openset.scorers import (
     LastLayer,
     Outputs,
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 MAX_DEV_LOGITS = 5_000_000
 """With many classes, fewer dev clips are taken."""
 ENOUGH_DEV_CLIPS = 20
+MAX_UNKNOWN_CLIPS = 1000
 WORDS = ("text",)
 
 
@@ -41,7 +43,7 @@ def modality_sets(modalities: ModalitySet) -> list[ModalitySet]:
 
 
 class OnDev(NamedTuple):
-    """What the networks make of some dev clips, for each set of modalities."""
+    """What the networks make of some dev clips and labelled unknowns, for each set of modalities."""
 
     rows: np.ndarray
     outputs: dict[ModalitySet, Outputs]
@@ -53,8 +55,12 @@ def calibrate_networks(
     """Hide modalities from the train and dev clips, and calibrate on what is left of them."""
     settings, subsets = networks[0].settings, modality_sets(dataset.modalities)
     train, dev = dataset.fit_rows, _dev_rows(dataset, settings)
+    unknown = np.concatenate([*dataset.unknown.values()])
+    share = len(unknown) / (len(unknown) + len(dataset.train) + len(dataset.dev))
+    dev = np.union1d(dev, unknown[:: len(unknown) // MAX_UNKNOWN_CLIPS + 1])
+    is_known = dataset.targets[dev] != OOD
     on_train, on_dev = (infer(networks, loader, rows, subsets) for rows in (train, dev))
-    accuracy = (on_dev[0].logits.argmax(1) == dataset.targets[dev]).mean()
+    accuracy = (on_dev[0].logits.argmax(1) == dataset.targets[dev])[is_known].mean()
     log.info("With the weights that are kept: dev accuracy %.1f", 100 * accuracy)
     everything = Labelled(on_train[0].outputs, dataset.targets[train])
 
@@ -75,19 +81,26 @@ def calibrate_networks(
         present = presence(dataset.data, subset, settings)
         # Clips with all of the subset; if they are too few, those with any of it; or else all.
         chosen: Any = present.all(1)
-        has_enough_dev = chosen[dev].sum() >= min(ENOUGH_DEV_CLIPS, len(dev))
+        has_enough_dev = chosen[dev[is_known]].sum() >= min(ENOUGH_DEV_CLIPS, is_known.sum())
         if not (has_enough_dev and has_every_class(train[chosen[train]])):
             chosen = present.any(1)
-        train_mask, dev_mask = chosen[train], chosen[dev]
+        train_mask, dev_mask = chosen[train], chosen[dev] & is_known
+        others = dev_outputs.outputs.take(present[dev].any(1) & ~is_known)
         if not dev_mask.any():
-            dev_mask, dev_outputs = ~dev_mask, on_dev[0]
+            dev_mask, dev_outputs = is_known, on_dev[0]
         seen = everything
         if has_every_class(train[train_mask]):
             seen = labelled(train_outputs, train, train_mask)
         held_out = labelled(dev_outputs, dev, dev_mask)
         statistics = common or statistics_of(seen)
-        calibrations[subset] = Calibration.fit(statistics, seen, held_out, settings.seed)
-        if settings.threshold != "quantile":
+        calibrations[subset] = Calibration.fit(
+            statistics,
+            seen,
+            held_out,
+            Unknown(others, share) if len(others.logits) else None,
+            settings.seed,
+        )
+        if settings.is_by_class:
             calibrations[subset].class_thresholds(settings)  # saved, since NSGA-II is slow
     return calibrations, OnDev(dev, {s: o.outputs for s, o in zip(subsets, on_dev, strict=True)})
 
@@ -100,8 +113,10 @@ def calibrate_blends(
 ) -> dict[ModalitySet, Calibration]:
     """The networks' calibrations, if there are any, with the frozen classifiers blended in."""
     rows, given = fitted.rows, dataset.data.column("split")
-    dev_is_given = any(given[row] == "dev" for row in dataset.dev.tolist())
-    is_dev = np.isin(rows, dataset.new_dev) & (not on_dev or np.isin(rows, on_dev.rows))
+    dev_is_given = not dataset.folds and any(given[row] == "dev" for row in dataset.dev.tolist())
+    is_scored = not on_dev or np.isin(rows, on_dev.rows)
+    is_dev = np.isin(rows, dataset.new_dev) & is_scored
+    is_costed = (dataset.targets[rows] == OOD) & is_scored
     whole = dataset.keys.sentences_to_keep_whole
     has_twin = np.array([bool(dataset.sentences[row]) and not whole[row] for row in rows.tolist()])
     calibrations = dict(of_networks)
@@ -117,8 +132,12 @@ def calibrate_blends(
             if views.words:
                 familiarity = word_familiarity(of_networks, on_dev.outputs[WORDS])[at]
             network = NetworkScores(on_dev.outputs[subset].logits[at], familiarity)
-        clips = HeldOut(views, dataset.targets[rows], is_dev, has_twin, network)
-        blend, scores = Blend.fit(clips, fitted.sizes, dev_is_given)
+        clips = HeldOut(views, dataset.targets[rows], is_dev, has_twin, is_costed, network)
+        stand_ins = fitted.frozen.select(fitted.stand_ins, subset)
+        stand_ins = stand_ins.take(
+            np.any([np.isfinite(x.density) for x in stand_ins.own.values()], 0)
+        )
+        blend, scores = Blend.fit(clips, stand_ins, fitted.sizes, dev_is_given)
         calibrations[subset] = of_networks.get(subset, Calibration({}, blend)).with_blend(
             blend, scores
         )

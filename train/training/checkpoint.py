@@ -91,7 +91,7 @@ class Checkpoint:
             "rng": self.network.rng.bit_generator.state,
         }
         text = json.dumps(state)
-        save_tensors(self.path, tensors, {"state": text, "crc32": _checksum(text, tensors)})
+        save_tensors(self.path, tensors, {"state": text, "crc32": checksum(text, tensors)})
         self._saved = time.monotonic()
         self._due = self._saved + WORK_PER_SAVE * (self._saved - started)
 
@@ -102,7 +102,7 @@ class Checkpoint:
             with safe_open(self.path, "pt") as file:
                 metadata = file.metadata()
                 tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
-            if _checksum(metadata["state"], tensors) != metadata["crc32"]:
+            if checksum(metadata["state"], tensors) != metadata["crc32"]:
                 raise SafetensorError("its checksum differs")
         except (SafetensorError, KeyError, TypeError) as error:
             log.warning("%s is damaged (%s): training starts again.", self.path, error)
@@ -139,7 +139,7 @@ def save_tensors(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[st
             raise OSError(str(error)) from error
 
 
-def _checksum(text: str, tensors: dict[str, torch.Tensor]) -> str:
+def checksum(text: str, tensors: dict[str, torch.Tensor]) -> str:
     crc32 = zlib.crc32(text.encode())
     for name in sorted(tensors):
         crc32 = zlib.crc32(name.encode(), crc32)

@@ -15,6 +15,7 @@ from mintood.train.data.dialogues import Context
 from mintood.train.data.draw import components
 from mintood.train.data.groups import Keys
 from mintood.train.data.splits import is_apart
+from mintood.train.examples import Examples
 from mintood.train.frozen import (
     CONTEXT,
     NGRAMS,
@@ -31,11 +32,13 @@ from mintood.train.openset.ridge import (
     MEDIA_KERNEL,
     WORDS_KERNEL,
     KernelRidge,
+    Trials,
     ViewScores,
 )
-from mintood.train.openset.rule import OOD
+from mintood.train.openset.rule import OOD, UNKNOWN
 from mintood.train.openset.views import NGrams, Vectors
 from mintood.train.settings import Settings
+from mintood.train.training.trials import plan_trials
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,13 @@ class FittedFrozen(NamedTuple):
     """The held-out scores of `rows`, by view."""
     sizes: np.ndarray
     """Each class's number of clips."""
+    learnt: np.ndarray
+    """The rows in the kernels, of which `rows` are most."""
+    trials: Trials
+    """Over `learnt`."""
+    by_subset: dict[str, np.ndarray]
+    stand_ins: dict[str, ViewScores]
+    """The trials' results, by view."""
 
 
 def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> FittedFrozen | None:
@@ -76,7 +86,8 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
     kept = np.sort(np.random.default_rng(0).permutation(kept)[: MAX_HELD_OUT_LOGITS // classes])
 
     classifiers: dict[str, KernelRidge] = {}
-    scores = {}
+    scores, by_subset, stand_ins, members = {}, {}, {}, {}
+    trials = plan_trials(targets, groups, kept, classes)
 
     def fit(name: str, inputs: Any, present: np.ndarray) -> None:
         named, examples = _label_examples(name, dataset)
@@ -92,9 +103,14 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
         all_targets = np.append(targets[present], named)
         all_groups = np.append(groups[present], -1 - named)
         kind = WORDS_KERNEL if reads_words else MEDIA_KERNEL
-        classifiers[name], found = KernelRidge.fit(view, all_targets, all_groups, classes, kind)
+        own = _for_view(trials, present, len(named))
+        found = KernelRidge.fit(view, all_targets, all_groups, classes, kind, own)
+        classifiers[name], members[name] = found.classifier, np.flatnonzero(present)
         places = present.cumsum() - 1
-        scores[name] = found.take(places[kept[present[kept]]]).spread(present[kept])
+        scores[name] = found.held_out.take(places[kept[present[kept]]]).spread(present[kept])
+        stand_ins[name] = found.stand_ins.spread(present[trials.is_hidden])
+        by_subset[name] = np.zeros((len(found.by_subset), trials.is_judged.sum(), classes), "f4")
+        by_subset[name][:, present[trials.is_judged]] = found.by_subset
 
     with progress("Frozen classifiers", len(names), "views", summary=False) as advance:
         for name in names:
@@ -108,8 +124,17 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
         if (present[kept] & (targets[kept] != OOD)).sum() >= ENOUGH_CLIPS:
             fit(CONTEXT, inputs, present)
     consecutive = dataset.keys.dialogues.are_consecutive(dataset.train)
-    frozen = FrozenClassifiers(classifiers, consecutive, _min_variation(dataset))
-    return FittedFrozen(frozen, rows[kept], scores, np.bincount(targets[targets != OOD]))
+    labels = np.array([*dataset.labels, UNKNOWN], object)[targets].tolist()
+    examples = Examples.of(data, rows, labels, members)
+    frozen = FrozenClassifiers(classifiers, consecutive, _min_variation(dataset), examples)
+    sizes = np.bincount(targets[targets != OOD])
+    return FittedFrozen(frozen, rows[kept], scores, sizes, rows, trials, by_subset, stand_ins)
+
+
+def _for_view(trials: Trials, present: np.ndarray, names: int) -> Trials:
+    """For the clips that have a view, and then for the labels' names, which are in every subset."""
+    subsets = np.pad(trials.subsets[:, present], ((0, 0), (0, names)), constant_values=True)
+    return Trials(subsets, *(np.pad(mask[present], (0, names)) for mask in trials[1:]))
 
 
 def _view_names(dataset: Dataset, settings: Settings) -> list[str]:

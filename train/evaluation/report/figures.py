@@ -60,6 +60,18 @@ def by_epoch(axes: Axes, curves: Mapping[str, Sequence[float]], title: str, best
     axes.legend()
 
 
+@image(9.4, 2.6)
+def learning_curve(axes: Axes, points: Sequence[Mapping[str, float]]) -> None:
+    clips, accuracies = ([point[name] for point in points] for name in ("clips", "accuracy"))
+    axes.semilogx(clips, accuracies, "o-", color=KNOWN)
+    axes.set_xticks(clips, [f"{count:,}" for count in clips])
+    axes.minorticks_off()
+    centre = (max(accuracies) + min(accuracies)) / 2  # so that a flat curve looks flat
+    axes.update_datalim([(clips[0], max(centre - 3, 0)), (clips[0], min(centre + 3, 100))])
+    axes.autoscale_view()
+    axes.set(xlabel="labelled clips", ylabel="held-out accuracy, %")
+
+
 @image(9.4, 2.8)
 def distributions(
     axes: Axes, margins: np.ndarray, known: np.ndarray, threshold: float, title: str
@@ -108,7 +120,7 @@ def coverage(
     counts = np.arange(1, len(scores) + 1)
     errors = np.cumsum(wrong[np.argsort(-scores, kind="stable")]) / counts
     axes.plot(100 * counts / len(scores), 100 * errors, color=KNOWN, label="the score in use")
-    for (name, found), marker in zip(rules.items(), "os^DvP", strict=False):
+    for (name, found), marker in zip(rules.items(), "os^DvPX", strict=False):
         at = 100 - found["rejected"], found.get("accepted_error", 0)
         axes.plot(*at, marker, color=UNKNOWN, fillstyle="none", markersize=8, label=name)
     axes.set(xlabel="clips accepted, %", ylabel="errors among them, %", xlim=(0, 101), ylim=0)

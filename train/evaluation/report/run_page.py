@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 
+from mintood.train.evaluation.advice import WORTH_DOUBLING, advise, gain_from_doubling
 from mintood.train.evaluation.copies import describe_copies
+from mintood.train.evaluation.intervals import describe_interval
 from mintood.train.evaluation.promise import describe_promise
 from mintood.train.evaluation.report import figures, render
+from mintood.train.evaluation.report.players import Players
+from mintood.train.evaluation.results import TestResults
+from mintood.train.evaluation.review import Review
 from mintood.train.model import Model
-from mintood.train.openset.decisions import Decisions
 from mintood.train.openset.rule import OOD, UNKNOWN
 from mintood.train.openset.thresholds.objectives import GRID
 from mintood.train.predictions import Prediction, mean_weights
@@ -24,20 +28,19 @@ MAX_CLASSES_IN_THE_MATRIX = 80
 MIN_CLIPS_TO_MAP = 5
 
 
-class TestResults(NamedTuple):
-    """An entry for each test clip."""
-
-    truth: np.ndarray
-    features: np.ndarray
-    decisions: Decisions
-    ranking: np.ndarray
-    """The score that decides, on one scale for all clips."""
+class Page(NamedTuple):
+    model: Model
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+    results: TestResults | None
     predictions: list[Prediction]
+    """One for each of the results' rows."""
+    review: Review | None
+    players: Players
 
 
-def run_report(
-    config: dict[str, Any], metrics: dict[str, Any], results: TestResults | None, model: Model
-) -> str:
+def run_report(given: Page) -> str:
+    model, config, metrics, results, predictions, review, players = given
     epochs = [epoch for epoch in metrics["epochs"] if not epoch["member"]]
     best = metrics["best_epoch"]
 
@@ -54,10 +57,18 @@ def run_report(
         labels = config["labels"]
         plots |= _test_plots(results, labels, model.settings, metrics["thresholds"])
         page = {
-            "classes": _by_class(results, labels),
+            "classes": _by_class(results, predictions, labels),
             "confusion": _confusion(results, labels),
-            "mistakes": _mistakes(results),
+            "mistakes": _mistakes(results, predictions, players),
         }
+    if len(points := metrics.get("learning_curve", [])) > 1:
+        plots["curve"] = figures.learning_curve(points)
+    doubts = zip(review.doubts[:MISTAKES_SHOWN], review.rows, strict=False) if review else ()
+    page["doubts"] = [(doubt, players.of(row)) for doubt, row in doubts]
+    page["advice"], page["gain"] = advise(metrics), gain_from_doubling(metrics)
+    page["worth_doubling"] = WORTH_DOUBLING
+    page["intervals"] = {name: describe_interval(metrics, name) for name in metrics["intervals"]}
+    page["by_class"] = model.settings.is_by_class
     page["fronts"] = _fronts(model) if model.networks else []
     page["promise"] = describe_promise(metrics)
     page["copies"] = describe_copies(metrics)
@@ -67,7 +78,7 @@ def run_report(
 def _test_plots(
     results: TestResults, labels: Sequence[str], rule: Settings, rules: Mapping[str, Any]
 ) -> dict[str, str]:
-    scorer = rule.scorer if rule.threshold == "quantile" else rule.threshold
+    scorer = rule.threshold if rule.is_by_class else rule.scorer
     truth, decisions = results.truth, results.decisions
     known, scores, thresholds = truth != OOD, decisions.scores, np.unique(decisions.thresholds)
     if len(thresholds) == 1:
@@ -76,11 +87,11 @@ def _test_plots(
         title = f"{scorer} score minus the clip's own threshold"
         plots = {"scores": figures.distributions(scores - decisions.thresholds, known, 0, title)}
     if known.any() and not known.all():
-        scores = results.ranking
+        scores = results.ranking(rule)
         plots["roc"] = figures.roc(known, scores, decisions.classes != OOD)
         plots["precision"] = figures.precision_recall(known, scores)
-    plots["coverage"] = figures.coverage(results.ranking, decisions.intents != truth, rules)
-    if len(truth) >= MIN_CLIPS_TO_MAP:
+    plots["coverage"] = figures.coverage(results.ranking(rule), decisions.intents != truth, rules)
+    if len(truth) >= MIN_CLIPS_TO_MAP and results.features.size:
         plots["map"] = figures.feature_map(results.features, truth, labels)
     return plots
 
@@ -88,7 +99,7 @@ def _test_plots(
 def _fronts(model: Model) -> list[dict[str, Any]]:
     """Each class's objectives over all thresholds, its front, and the threshold chosen on it."""
     calibration, rule = model.calibrations[model.shape.modalities], model.settings
-    names = dict.fromkeys(["nt", "pareto", *[rule.threshold] * (rule.threshold != "quantile")])
+    names = dict.fromkeys(["nt", "pareto", *[rule.threshold] * rule.is_by_class])
     fitted = {name: calibration.class_thresholds(replace(rule, threshold=name)) for name in names}
     chosen = fitted[rule.threshold if rule.threshold in ("nt", "nsga2") else "pareto"]
     outcomes, fronts = calibration.outcomes[rule.threshold_split], []
@@ -110,7 +121,9 @@ def _fronts(model: Model) -> list[dict[str, Any]]:
     return fronts
 
 
-def _by_class(results: TestResults, labels: Sequence[str]) -> list[dict[str, Any]]:
+def _by_class(
+    results: TestResults, predictions: Sequence[Prediction], labels: Sequence[str]
+) -> list[dict[str, Any]]:
     truth, decisions = results.truth, results.decisions
     known, accepted = truth != OOD, decisions.classes != OOD
     measures = {}
@@ -124,7 +137,7 @@ def _by_class(results: TestResults, labels: Sequence[str]) -> list[dict[str, Any
             "clips": int(rows.sum()),
             "accepted": accepted[rows].mean(),
             "measures": [] if number == OOD else [values[number] for values in measures.values()],
-            "weights": mean_weights([*compress(results.predictions, rows)]).values(),
+            "weights": mean_weights([*compress(predictions, rows)]).values(),
         }
         for number in [*range(len(labels)), OOD]
         if (rows := truth == number).any()
@@ -144,8 +157,12 @@ def _confusion(results: TestResults, labels: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _mistakes(results: TestResults) -> dict[str, list[Any]]:
-    wrong = [p for p in results.predictions if p.decision != p.label]
+def _mistakes(
+    results: TestResults, predictions: Sequence[Prediction], players: Players
+) -> dict[str, list[Any]]:
+    """By kind, the worst predictions, each beside its player."""
+    rows = {p.id: row for p, row in zip(predictions, results.rows.tolist(), strict=True)}
+    wrong = [p for p in predictions if p.decision != p.label]
     by_margin = sorted(wrong, key=lambda p: p.threshold - p.score)
     by_confidence = sorted(wrong, key=lambda p: -p.confidence)
     confused = [p for p in by_confidence if UNKNOWN not in (p.label, p.decision)]
@@ -155,4 +172,8 @@ def _mistakes(results: TestResults) -> dict[str, list[Any]]:
         "Unknown clips accepted, most familiar first": [p for p in by_margin if p.label == UNKNOWN],
         "Known clips rejected, least familiar first": rejected,
     }
-    return {title: found[:MISTAKES_SHOWN] for title, found in kinds.items() if found}
+    return {
+        title: [(p, players.of(rows[p.id])) for p in found[:MISTAKES_SHOWN]]
+        for title, found in kinds.items()
+        if found
+    }
