@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
+from mintood.extract.sources.headings import is_predictions
 from mintood.extract.sources.rows import sentence_id
 from mintood.runtime.errors import MintoodError, format_list
 from mintood.runtime.labels import normalize_label, normalize_sentence
@@ -60,6 +61,8 @@ def earlier_versions(
     for other in known:
         clips = [before[id] for id in other.ids]
         is_gone = not other.exists(store)
+        if not is_gone and _are_picks(clips) != _are_picks(records):
+            continue
         same = [old for old in clips if _is_same_row(old, listed.get(old.id))]
         if _is_most(same, clips):
             if not (is_gone or _is_most(same, records)):
@@ -78,6 +81,11 @@ def earlier_versions(
             )
         found.append(other)
     return found
+
+
+def _are_picks(clips: Sequence[Record]) -> bool:
+    """Whether they came from `--to-label`, whose table stands beside its pool."""
+    return bool(clips) and is_predictions(clips[0].columns)
 
 
 def _is_most(some: Sequence[Record], whole: Sequence[Record]) -> bool:

@@ -58,3 +58,14 @@ def make(tmp_path):
         return tmp_path / "source"
 
     return make
+
+
+@pytest.fixture(scope="module")
+def no_plots():
+    """They take most of a small run's time."""
+    from mintood.train.evaluation.report import run_page
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run_page, "_test_plots", lambda *_: {})
+        patch.setattr(run_page.figures, "learning_curve", lambda *_: "")
+        yield

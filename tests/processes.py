@@ -15,6 +15,7 @@ SERVER.set_forkserver_preload(
         "mintood.extract.encoders.video",
         "mintood.extract.encoders.audio",
         "mintood.train.comparison",
+        "mintood.train.recalibration",
         "mintood.train.networks.text_checkpoint",
         "transformers.models.bert.modeling_bert",
         "transformers.models.wavlm.modeling_wavlm",
@@ -24,6 +25,7 @@ ENTRY_POINTS = {
     "extract": ("mintood.extract.cli", "main"),
     "train": ("mintood.train.cli", "train_command"),
     "predict": ("mintood.train.cli", "predict_command"),
+    "calibrate": ("mintood.train.cli", "calibrate_command"),
     "store": ("mintood.store.cli", "main"),
 }
 

@@ -220,3 +220,20 @@ def vector_set(clips):
 def fields(source, *names, **options):
     rows = list_source(source, **options).rows
     return [tuple(getattr(row, name) for name in names) for row in rows]
+
+
+def blob_clips(sizes, unknown=0, noise=0.7, seed=0, width=16):
+    """For `vector_set`: classes `c0`, `c1` and so on, about centres that no seed moves, and `UNK`
+    clips about one more. Their transcripts say nothing.
+    """
+    centres, rng = (
+        2 * np.random.default_rng(99).normal(size=(20, width)),
+        np.random.default_rng(seed),
+    )
+    labels = [f"c{number}" for number in range(len(sizes))] + ["UNK"]
+    return [
+        {"label": label, "text": centre + noise * rng.normal(size=width)}
+        | {"transcript": "".join(rng.choice([*"abcdefghijklmnopqrstuvwxyz"], 9))}
+        for label, centre, size in zip(labels, centres, [*sizes, unknown], strict=False)
+        for _ in range(size)
+    ]

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import pytest
 from processes import finish, in_namespaces, start
-from synthetic import colour_clips, feature_store, program
+from synthetic import colour_clips, feature_store, program, rows_of, table
 
 from mintood.train.methods import METHODS, find_method
 from mintood.train.run import Run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -28,10 +28,14 @@ def blocks(page, language):
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
-    """A folder in which every command of the reference has run, and what each printed."""
+    """A folder in which every command of the guides and the reference has run, and what each printed."""
     folder, printed = tmp_path_factory.mktemp("docs"), {}
     (folder / "examples").symlink_to(ROOT / "examples")
-    for line in "".join(blocks("docs/commands.md", "sh")).splitlines():
+    pages = "guides/first-model", "guides/improving", "commands"
+    for line in "".join(x for page in pages for x in blocks(f"docs/{page}.md", "sh")).splitlines():
+        if line.startswith("mintood-extract picks"):
+            picks = rows_of((folder / "picks-1.csv").read_text())
+            table(folder / "picks-1.csv", [row | {"label": row["intent"]} for row in picks])
         name, *arguments = shlex.split(line.removeprefix("mintood-"))
         log = folder / f"{len(printed)}.log"
         assert finish(start(name, *arguments, log=log, cwd=folder)) == 0, log.read_text()
@@ -46,6 +50,32 @@ def test_the_demo_knows_one_clip_and_rejects_the_other(session):
         "thanks.mp4": "thank",
         "weather.mp4": "unknown",
     }
+
+
+def test_the_guides_commands_do_what_it_says(session):
+    def printed(words):
+        return next(output for line, output in session[1].items() if words in line)
+
+    assert "10 clips, 0 failed" in printed("--limit 10")
+    assert "Media: 110/110" in session[1]["mintood-extract examples/clips out.h5"]
+    assert "5 folds: 120 clips" in printed("--folds 5")
+    assert "bot.h5: 125 clips" in printed("extract picks-1.csv")
+    assert "On 24 known and 6 unknown clips" in printed("--out bot-live")
+    assert "with it leads without it" in printed("two-variants")
+
+
+def test_the_server(session, monkeypatch):
+    monkeypatch.chdir(session[0])
+    exec("".join(blocks("docs/guides/serving.md", "python")), names := {"__name__": "app"})
+    client = names["app"].test_client()
+
+    def post(**fields):
+        response = client.post("/intent", data=fields)
+        return response.status_code, response.json.get("decision") or response.json["error"]
+
+    assert post(text="Could you give me a hand") == (200, "ask for help")
+    assert post(clip=(ROOT / "examples/new/thanks.mp4").open("rb")) == (200, "thank")
+    assert post(clip=(ROOT / "README.md").open("rb"))[0] == post()[0] == 400
 
 
 def test_the_readme_shows_commands_that_were_run(session):

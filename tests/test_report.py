@@ -12,8 +12,9 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from synthetic import colour_clips, feature_store
+from synthetic import WORDS, clip, colour_clips, feature_store, table
 
+from mintood.extract import Options, extract
 from mintood.runtime.spreadsheet import to_csv
 from mintood.train import compare, train
 
@@ -21,11 +22,16 @@ LABELS = {"red": "<img src=x onerror=alert(1)>", "green": "$\\frac{a$ 你好", "
 TRANSCRIPT = "</td><script>document.title='run'</script> red"
 QUICK = {"epochs": 6, "frame_width": 16, "head_rate": 3e-3}
 PROBE = """<iframe src="report.html" width=1100 onload="const page = this.contentDocument;
-document.body.textContent = JSON.stringify({
+Promise.all([...page.querySelectorAll('audio, video')].map(player => new Promise(done => {
+  player.onloadedmetadata = () => done([player.localName, Math.round(player.duration)]);
+  player.onerror = () => done(null);
+  player.preload = 'metadata';
+  player.load();
+}))).then(players => document.body.textContent = JSON.stringify({ players,
   text: page.body.innerText, scripts: page.scripts.length, wide: page.body.scrollWidth,
   images: [...page.images].map(image => [image.alt, image.naturalWidth > 0]),
   links: [...page.querySelectorAll('[href], [src]')].map(e => e.getAttribute('href') || e.src),
-})"></iframe>"""
+}))"></iframe>"""
 
 
 def rendered(folder, scratch):
@@ -35,6 +41,9 @@ def rendered(folder, scratch):
     (folder / "probe.html").write_text(PROBE)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags += " --virtual-time-budget=600000" * (
+        'preload="none"' in (folder / "report.html").read_text()
+    )
     flags += " --no-sandbox" if os.geteuid() == 0 else ""
     command = [
         browser,
@@ -72,15 +81,36 @@ def test_a_runs_page_shows_everything_and_text_stays_text(hostile, tmp_path):
         "Weight of audio",
         "Confusion",
         "worst mistakes",
+        "What to do next",
+        "Would more labels help?",
+        "Doubtful labels",
     ):
         assert heading in page["text"]
     assert "No test clip is unknown" not in page["text"]
-    assert [drawn for _, drawn in page["images"]] == [True] * 7
+    assert [drawn for _, drawn in page["images"]] == [True] * 8
     assert page["scripts"] == 0
     assert page["wide"] <= 1100
     assert all(link.startswith("data:") for link in page["links"])
     svgs = [ElementTree.fromstring(base64.b64decode(link.split(",")[1])) for link in page["links"]]
     assert set(LABELS.values()) <= {text for svg in svgs for text in svg.itertext()}
+
+
+def test_mistakes_play_where_their_media_is_at_hand(tmp_path, tiny):
+    name = "it's #1 <b>?%41&.wav"
+    clip(tmp_path / "in" / name, 3, video=None)
+    sentences = [f"{x} {y} {z}" for x in ("red", "blue") for y in WORDS[4:8] for z in WORDS[8:]]
+    rows = [
+        {"file": "", "start": "", "text": x, "label": x.split()[0], "split": "train"}
+        for x in sentences
+    ]
+    rows.append({"file": name, "start": 1, "text": "red red", "label": "blue", "split": "test"})
+    extract(table(tmp_path / "in/t.csv", rows), tmp_path / "a.h5", Options(**tiny))
+    folder = train(tmp_path / "a.h5", tmp_path / "m", preset="quick", modalities="text").folder
+    page = rendered(folder, tmp_path / "browser")
+    assert page["players"] == [["audio", 3]] * 2  # as a doubtful label, and as a mistake
+    assert "only 1 test clip;" in page["text"]
+    (tmp_path / "in" / name).unlink()
+    assert rendered(folder, tmp_path / "browser") == page | {"players": [None] * 2}
 
 
 def test_a_formula_is_text_in_the_predictions(hostile):

@@ -158,7 +158,7 @@ class Predictor:
         return self._extract(source, audio, frames, extraction | {"text": texts})
 
     def rule(self, settings: Mapping[str, Any] | None, **named: Any) -> Settings:
-        """The model's settings, with another `DecisionRule`. Values that are None change nothing."""
+        """The model's settings, with another `DecisionRule`. A value of None changes nothing."""
         changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
         trained = self.model.settings
         rule = trained.parse(asdict(trained) | with_implied(changes)) if changes else trained
@@ -208,7 +208,7 @@ class Predictor:
         wanted: _Wanted,
         given: GivenContext | None,
     ) -> list[Prediction]:
-        model, pool = self.model, Pool(self.model)
+        model, pool = self.model, Pool(self.model, rule)
         predictions: list[Prediction] = []
         positions: list[int] = []  # in the input, whose dialogues are each extracted together
         rejected = []  # for each chunk, the features to group its rejected clips by
@@ -230,7 +230,7 @@ class Predictor:
                     pooled = [data.pooled(name, chunk.rows[is_ood]) for name in probed]
                     rejected.append([chunk.inferred.features[is_ood], *pooled])
                 if wanted.to_label:
-                    pool.add(data, chunk)
+                    pool.add(data, chunk, decisions)
         if data and not predictions:
             raise MintoodError(f"No clip in {data.name} has {self._wanted}, which the model reads.")
         predictions = _grouped(predictions, rejected) if rejected else predictions

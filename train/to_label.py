@@ -9,21 +9,23 @@ import numpy as np
 from mintood.store.columns import all_headings, headings_for
 from mintood.store.feature_set import FeatureSet
 from mintood.train.model import Chunk, Model
+from mintood.train.openset.decisions import Decisions
+from mintood.train.openset.gaussians import floored_deviation
 from mintood.train.openset.picking import doubt, pick, sketch
-from mintood.train.openset.rule import UNKNOWN
+from mintood.train.openset.rule import UNKNOWN, DecisionRule
 from mintood.train.predictions import Prediction
 
 log = logging.getLogger(__name__)
 
 
 class Pool:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, rule: DecisionRule) -> None:
+        self.model, self.rule = model, rule
         self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._clips: list[tuple[object, ...]] = []
         self._speakers: list[str | None] = []
 
-    def add(self, data: FeatureSet, chunk: Chunk) -> None:
+    def add(self, data: FeatureSet, chunk: Chunk, decisions: Decisions) -> None:
         rows, probabilities = chunk.rows, chunk.probabilities
         views = [
             np.sqrt(probabilities),
@@ -33,10 +35,13 @@ class Pool:
             views.append(chunk.inferred.features)
         points = np.sum([sketch(view, seed) for seed, view in enumerate(views)], 0)
         is_readable = np.ones(len(rows), bool)
+        lead = decisions.scores - decisions.thresholds
         for group in chunk.groups:
+            held_out = group.calibration.held_out(self.rule)
+            lead[group.rows] /= 1 if self.rule.is_by_class else floored_deviation(held_out)
             is_readable[group.rows] = not group.is_empty
         is_new = is_readable & ~self.model.has_learnt(data, rows)
-        self._parts.append((doubt(probabilities), points, is_new))
+        self._parts.append((doubt(probabilities, lead), points, is_new))
         fields = [data.column(x) for x in ("content", "start", "end", "channel", "transcript")]
         self._clips += [tuple(column[row] for column in fields) for row in rows.tolist()]
         columns = [data.column("columns")[row] for row in rows.tolist()]

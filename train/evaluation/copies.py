@@ -31,7 +31,7 @@ def test_copies(dataset: Dataset) -> np.ndarray:
 def find_copies(
     dataset: Dataset, test: np.ndarray, is_copy: np.ndarray, right: np.ndarray
 ) -> dict[str, Any]:
-    """The entry `copies` of `metrics.json`. `right` says which of the rows `test` got their intent."""
+    """The entry `copies` of `metrics.json`. `right` says which of `test` got their intent."""
     dev, known = dataset.dev, dataset.targets[test] != OOD
     found: dict[str, Any] = {}
     for name, copies in (("test", test[is_copy]), ("dev", np.setdiff1d(dev, dataset.new_dev))):

@@ -22,12 +22,11 @@ from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import Stack, Views
 from mintood.train.training.fit_frozen import FittedFrozen
 
-LIKELIER = 3
-"""A label is doubted when another is this many times as likely."""
-LIKELY_WRONG = 0.6
-"""And is counted as likely wrong when the other's probability is this much higher."""
+DOUBTED, LIKELY_WRONG = 3, 30
+"""How many times likelier than a clip's label another must be. That ratio orders the doubts."""
+OF_A_COPY = 10
+"""The place in that order of a copy under another label, and of an unknown that is typical."""
 SURE, NOT_UNKNOWN = 0.9, 0.15
-OF_A_COPY = 0.5
 MIN_OVERLAP, MIN_CONFUSED, MAX_PAIRS = 0.08, 3, 5
 CLIPS_PER_CHUNK, LOGITS_PER_CHUNK = 4096, 1_000_000
 
@@ -115,23 +114,23 @@ def _judge(stack: Stack, views: Views, rows: np.ndarray, dataset: Dataset) -> _J
 
 
 def _doubts(judged: _Judged, dataset: Dataset) -> dict[int, tuple[float, str, str]]:
-    """By row: how bad it is, from 0 to 1; the suggested label; and the reason."""
+    """By row: how bad it is; the suggested label; and the reason."""
     targets, doubts = dataset.targets[judged.rows], {}
-    for at in np.flatnonzero((targets != OOD) & (judged.of_best > LIKELIER * judged.of_label)):
+    for at in np.flatnonzero((targets != OOD) & (judged.of_best > DOUBTED * judged.of_label)):
         best, of_best, of_label = (
             dataset.labels[judged.best[at]],
             judged.of_best[at],
             judged.of_label[at],
         )
         reason = f"likely wrong: {of_best:.0%} for the suggestion, {of_label:.0%} for the label"
-        doubts[int(judged.rows[at])] = _severity(of_best, of_label), best, reason
+        doubts[int(judged.rows[at])] = float(of_best / max(of_label, 1e-300)), best, reason
 
     if (is_right := targets == judged.best).any():
         is_typical = (judged.top > np.median(judged.top[is_right])) & (judged.of_best > SURE)
         for at in np.flatnonzero((targets == OOD) & is_typical & (judged.unknown < NOT_UNKNOWN)):
             reason = "labelled unknown, and typical of the suggestion"
             doubts[int(judged.rows[at])] = (
-                OF_A_COPY * judged.of_best[at],
+                OF_A_COPY * float(judged.of_best[at]),
                 dataset.labels[judged.best[at]],
                 reason,
             )
@@ -139,10 +138,6 @@ def _doubts(judged: _Judged, dataset: Dataset) -> dict[int, tuple[float, str, st
     for row, severity, suggested, reason in _copies(judged, dataset):
         doubts[row] = max(severity, doubts.get(row, [0])[0]), suggested, reason
     return doubts
-
-
-def _severity(of_best: float, of_label: float) -> float:
-    return float(of_best - of_label)
 
 
 def _copies(judged: _Judged, dataset: Dataset) -> Iterator[tuple[int, float, str, str]]:

@@ -6,14 +6,19 @@ from mintood.train.openset.gaussians import l2_normalize
 
 WIDTH = 128
 CANDIDATES_PER_PICK, MAX_SPARE_CANDIDATES = 10, 20_000
+AT_THE_THRESHOLD = 0.5
+"""The doubt of a clip whose intent is clear."""
 REJECTED_EVERY = 5
 """At least every fifth pick is a rejected clip, while there are any: it may be a new intent."""
 
 
-def doubt(probabilities: np.ndarray) -> np.ndarray:
-    """From 0 to 1: how close each clip's two likeliest classes are."""
+def doubt(probabilities: np.ndarray, lead: np.ndarray) -> np.ndarray:
+    """From 0 to 1: how close each clip is to another decision, by its two likeliest classes or by
+    its `lead` over the threshold, in deviations. Far below that, a clip is surely none of them.
+    """
     second, first = np.partition(probabilities, -2, 1)[:, -2:].T
-    return 1 - (first - second)
+    is_known = 1 - AT_THE_THRESHOLD * np.exp(-2 * lead.clip(0))
+    return (1 - (first - second) * is_known) * np.exp(lead.clip(max=0))
 
 
 def sketch(features: np.ndarray, seed: int) -> np.ndarray:

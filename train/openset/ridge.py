@@ -96,7 +96,7 @@ class KernelRidge:
         kind: Kernel,
         trials: Trials,
     ) -> Fit:
-        """`targets` and `groups` are of the view's clips, and a negative group is a class's name."""
+        """`targets` and `groups` are of the view's clips. A negative group is a class's name."""
         is_known, cosines = targets != OOD, _training_cosines(view)
         closeness = np.empty((len(targets), 2), np.float32)
         for block in _blocks(len(targets)):

@@ -43,7 +43,7 @@ def modality_sets(modalities: ModalitySet) -> list[ModalitySet]:
 
 
 class OnDev(NamedTuple):
-    """What the networks make of some dev clips and labelled unknowns, for each set of modalities."""
+    """The networks' outputs for some dev clips and labelled unknowns, by set of modalities."""
 
     rows: np.ndarray
     outputs: dict[ModalitySet, Outputs]
