@@ -75,9 +75,11 @@ def make_clips(folder: Path, count: int, size: str = "1280x720", seconds: float 
     return clips
 
 
-def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -> None:
+def make_store(
+    path: Path, encoders: Encoders, count: int, held_out: int = 20, seed: int = 0
+) -> None:
     """`count` training clips in 20 classes, as long as MIntRec's: 2.4 s and 9 words on average."""
-    recipe, rng, records = encoders.recipe, np.random.default_rng(0), []
+    recipe, rng, records = encoders.recipe, np.random.default_rng(seed), []
     streams = {
         "video": (recipe["video"]["fps"] or 24, encoders["video"].model.num_features),
         "audio": (50 / recipe["audio"]["pool"], encoders["audio"].model.config.hidden_size),
@@ -86,7 +88,7 @@ def make_store(path: Path, encoders: Encoders, count: int, held_out: int = 20) -
         for number, split in enumerate(["train"] * count + ["dev", "test"] * held_out):
             scale = rng.gamma(3, 1 / 3)
             words = " ".join(rng.choice(WORDS, max(round(9 * scale), 1)))
-            label, name = str(number // (1 + (number >= count)) % 20), str(number)
+            label, name = str(number // (1 + (number >= count)) % 20), f"{seed}-{number}"
             records.append(Record(name, content=name, transcript=words, label=label, split=split))
             for feature, (rate, width) in streams.items():
                 steps = rng.random((int(np.ceil(2.4 * scale * rate)), width), np.float32) - 0.5

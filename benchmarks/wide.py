@@ -54,6 +54,22 @@ def time_commands(store: Path, clips: int) -> None:
     )
 
 
+def time_improving(store: Path, pool: Path, clips: int) -> None:
+    """The work after a first model. `pool` is a store of as many other clips."""
+    model = store.with_suffix(".quick")
+    quick = "train", store, "--preset=quick", "--out"
+    for name, arguments in {
+        "--preset quick": (*quick, model),
+        "--preset quick --folds 3": (*quick, store.with_suffix(".folds"), "--folds=3"),
+        "predicting": ("predict", model, pool),
+        "--top 3 --explain": ("predict", model, pool, "--top=3", "--explain"),
+        "--threshold cost": ("predict", model, pool, "--threshold=cost"),
+        "--to-label 100": ("predict", model, pool, "--to-label=100"),
+        "mintood-calibrate": ("calibrate", model, pool, "--out", store.with_suffix(".live")),
+    }.items():
+        show(f"{name}, {clips:,} clips", *command(*arguments))
+
+
 def time_decisions(store: Store) -> None:
     model = Predictor.load(store.path.with_suffix(".model")).model
     chunk = next(model.forward(store, np.arange(len(store))))
@@ -80,11 +96,14 @@ def main(most: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         encoders = Encoders(random_recipe(save_encoders(folder, tiny=True), "default"))
-        for clips in (100, most // 10, most):
-            make_store(store := folder / f"{clips}.h5", encoders, clips, max(clips // 10, 20))
+        for clips in (300, most):
+            held_out = max(clips // 10, 20)
+            make_store(store := folder / f"{clips}.h5", encoders, clips, held_out)
+            make_store(pool := folder / f"{clips}-pool.h5", encoders, clips, held_out, seed=1)
             time_commands(store, clips)
+            time_improving(store, pool, clips)
         time_decisions(Store(store))
-        time_methods(folder / "100.h5")
+        time_methods(folder / "300.h5")
         time_media(folder, encoders)
 
 

@@ -28,7 +28,7 @@ def blocks(page, language):
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
-    """A folder in which every command of the guides and the reference has run, and what each printed."""
+    """A folder in which each command of the guides and the reference has run, and its output."""
     folder, printed = tmp_path_factory.mktemp("docs"), {}
     (folder / "examples").symlink_to(ROOT / "examples")
     pages = "guides/first-model", "guides/improving", "commands"

@@ -393,14 +393,14 @@ def test_other_tables_beside_label_folders_are_passed_over(tmp_path, out, tiny):
 
 def test_spans_under_unusual_headings_or_past_the_end(source, out, tiny):
     rows = [
-        {"id": n, "file": "clips/0.mp4", "text": text, "t0": n * 5, "t1": n * 5 + 1}
+        {"id": n, "file": "clips/0.mp4", "text": text, "mark_a": n * 5, "mark_b": n * 5 + 1}
         for n, text in enumerate(["red", "go"])
     ]
     table(source / "metadata.csv", rows)
-    with pytest.raises(MintoodError, match="t0, t1 with --column start="):
+    with pytest.raises(MintoodError, match="mark_a, mark_b with --column start="):
         extract(source, out, Options(**tiny))
     with pytest.raises(MintoodError, match="1: it starts at 5 s, and the file ends at 1"):
-        extract(source, out, Options(**tiny, columns={"start": "t0", "end": "t1"}))
+        extract(source, out, Options(**tiny, columns={"start": "mark_a", "end": "mark_b"}))
 
 
 def test_a_table_with_no_text_column_takes_the_transcripts_beside_the_clips(source, out, tiny):

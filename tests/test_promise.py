@@ -97,7 +97,7 @@ def test_live_traffic_breaks_the_promise_until_it_is_dev(said, quick, labelled):
     promise, remedy = describe_promise(written.metrics)
     assert written.metrics["test"]["known_accepted"] < 60
     assert "like those" in promise
-    assert "give those the split dev" in remedy
+    assert "run mintood-calibrate on those" in remedy
     assert remedy in (written.folder / "report.html").read_text()
 
     live = quick(clips + said(known, labelled, "dev", noise=1.2))

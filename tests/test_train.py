@@ -41,6 +41,7 @@ def test_the_model_folder(trained):
         "predictions.csv",
         "metrics.json",
         "splits.csv",
+        "review.csv",
         "report.html",
     }
     assert len({(trained.folder / name).stat().st_mode for name in files}) == 1
@@ -261,12 +262,9 @@ def test_a_config_file_and_the_options_that_override_it(colours, tmp_path):
     done = command(
         "train", colours.path, "--config=study.toml", "--epochs=1", "--out=study", cwd=tmp_path
     )
-    assert [line.split()[0] for line in done.stdout.splitlines() if "clips copy" not in line] == [
-        "Method",
-        "Words",
-        "Sum",
-        "Summary:",
-    ]
+    lines = [line for line in done.stdout.splitlines() if "clips copy" not in line]
+    assert [line.split()[0] for line in lines[:3]] == ["Method", "Words", "Sum"]
+    assert lines[-1].startswith("Summary:")
     settings = json.loads((tmp_path / "study/sum-seed3/config.json").read_text())["settings"]
     assert (settings["fusion"], settings["epochs"], settings["seed"]) == ("add", 1, 3)
     assert "Did you mean" in command("train", colours.path, "--set=alhpa=1", status=2).stderr

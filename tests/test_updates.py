@@ -283,8 +283,8 @@ def test_deleted_words_go_from_a_store_of_text(update, voices):
 
 
 def test_other_words_under_an_id_do_not_get_its_old_media(update, voices, out):
-    update("voices/list.csv", [{"id": n, "file": f"a/{n}.wav", "text": "go"} for n in (0, 2)])
-    update("voices/list.csv", [{"id": 0, "text": "go"}, {"id": 2, "text": "stop"}])
+    update("voices/list.csv", [{"id": f"n{n}", "file": f"a/{n}.wav", "text": "go"} for n in (0, 2)])
+    update("voices/list.csv", [{"id": "n0", "text": "go"}, {"id": "n2", "text": "stop"}])
     assert [each.audio is None for each in Store(out)] == [False, True]
 
 
