@@ -1,5 +1,7 @@
 """After a first model: doubtful labels, explanations, picks, calibration and costs."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from synthetic import blob_clips, clip, command, rows_of, table, vector_set
@@ -208,6 +210,26 @@ def test_calibration_keeps_the_promise_on_live_traffic(model, tmp_path):
     assert gaps[1] < 0.05 < gaps[0]
     assert result.metrics["clips"] == {"known": 240, "unknown": 20}
     assert {path.name: file_digest(path) for path in model.iterdir()} == before
+
+
+@pytest.mark.parametrize("threshold", ["quantile", "nt", "cost"])
+def test_a_model_with_a_network_is_calibrated_and_explained(colours, tmp_path, threshold):
+    old = train(colours, tmp_path / "old", epochs=3, threshold=threshold).folder
+    data = Store(colours.path)
+    new = calibrate(old, data, tmp_path / "new")
+    before, after = (Predictor.load(x).predict(data, explain=True) for x in (old, new.folder))
+    assert [(p.intent, p.nearest) for p in before] == [(p.intent, p.nearest) for p in after]
+    assert [p.confidence for p in before] != [p.confidence for p in after]
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_released_model_is_calibrated(tmp_path, version):
+    released = Path(__file__).parent / "released" / version
+    data = Store(released / "store.h5")
+    new = calibrate(released / "model", data, tmp_path / "m", accept=0.5)
+    before, after = (Predictor.load(x).predict(data) for x in (released / "model", new.folder))
+    assert [p.intent for p in before] == [p.intent for p in after]
+    assert 40 < new.metrics["after"]["known_accepted"] < 60
 
 
 def test_calibration_refuses_what_would_mislead_or_overwrite(model, tmp_path):

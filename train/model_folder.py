@@ -199,7 +199,7 @@ class ModelFolder:
         }
         groups |= {"+".join(subset): c.to_arrays() for subset, c in model.calibrations.items()}
         groups |= {"frozen": model.frozen.to_arrays()} if model.frozen else {}
-        groups |= {f"probe_{name}": vars(probe) for name, probe in model.probes.items()}
+        groups |= {f"probe_{name}": asdict(probe) for name, probe in model.probes.items()}
         tensors = {
             f"{group}.{name}": value if torch.is_tensor(value) else torch.tensor(np.asarray(value))
             for group in groups

@@ -116,8 +116,7 @@ class Predictor:
         - `text`: each clip's transcript, or None to transcribe it. With no clips, sentences.
         - `context`: what was said before a clip, oldest first. For several clips, a list of those.
           A table's or a store's clips have that of their `dialogue` and `turn`.
-        - `accept`, `scorer`, `threshold`, `costs`, and others in `settings`: another
-        `DecisionRule`.
+        - `accept`, `scorer`, `threshold`, `costs` and `settings`: another `DecisionRule`.
         - `group_unknown`: give the rejected clips a `group`.
         - `top`: give so many intents, the others as `runners_up`.
         - `explain`: give `score_parts` and `nearest`.

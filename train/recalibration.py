@@ -64,19 +64,15 @@ def calibrate(
     old, rule = predictor.model, predictor.rule(settings, **named)
     rule = replace(rule, threshold_split="dev") if rule.is_by_class else rule
 
-    learnt = (
-        trained_ids(source)
-        if isinstance(labelled, str | PathLike) and Path(labelled).name == config.get("store")
-        else set()
-    )
+    is_own = isinstance(labelled, str | PathLike) and Path(labelled).name == config.get("store")
+    learnt = trained_ids(source) if is_own else set()
     clips = _score(predictor, predictor.feature_sets(labelled, **options), learnt)
     enough = {x: own for x, own in clips.items() if (own[1] != OOD).sum() >= MIN_KNOWN}
     if not enough:
         known = max(((truth != OOD).sum() for _, truth in clips.values()), default=0)
         raise MintoodError(
             f"{getattr(labelled, 'name', labelled)} has {known} clips that are new to the model "
-            "and "
-            f"labelled with one of its intents ({format_list(old.shape.labels)}). At least "
+            f"and labelled with one of its intents ({format_list(old.shape.labels)}). At least "
             f"{MIN_KNOWN} are needed, and 100 are better."
         )
     if others := ["+".join(subset) for subset in old.calibrations if subset not in enough]:

@@ -147,24 +147,28 @@ class Run:
             remedy = f"--set batch_size below {self.settings.batch_size}"
             with folder.removes_config_on_failure(), hardware.memory_guard(remedy):
                 if config := folder.trained_config():
-                    results = self._cross_validate(folder, hardware, text_model)
-                    model = load_model(
-                        path, hardware, self.method if self.method.endswith(".py") else None
-                    )
-                    dataset = replace(self.dataset, modalities=model.shape.modalities)
-                    fitted = fit_frozen(dataset, model.settings, self.context)
+                    built = None  # the other job got further
                 else:
                     built = built or self._build(hardware, text_model)
                     folder.begin(config := self._config(built))
-                    results = self._cross_validate(folder, hardware, text_model)
+                results = self._cross_validate(folder, hardware, text_model)
+                if built:
                     model, fitted, config["epochs"] = self._train(built, folder, hardware)
                     folder.save_model(model)
-                    dataset = built.dataset
+                else:
+                    model, fitted = self._load(path, hardware)
+            dataset = replace(self.dataset, modalities=model.shape.modalities)
             results = results or (TestResults.of(model, dataset) if len(dataset.test) else None)
             review = review_labels(model, dataset, fitted, self.context) if fitted else None
             evaluation = evaluate(model, dataset, config, results, review, path)
             folder.finish(config, **evaluation._asdict())
         return Result(path, evaluation.metrics)
+
+    def _load(self, path: Path, hardware: Hardware) -> tuple[Model, FittedFrozen | None]:
+        """A model that was saved but not evaluated. Its held-out scores are computed again."""
+        model = load_model(path, hardware, self.method if self.method.endswith(".py") else None)
+        dataset = replace(self.dataset, modalities=model.shape.modalities)
+        return model, fit_frozen(dataset, model.settings, self.context)
 
     def _cross_validate(
         self, folder: ModelFolder, hardware: Hardware, text_model: str | None

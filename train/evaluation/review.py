@@ -164,8 +164,7 @@ def _overlaps(judged: _Judged, dataset: Dataset) -> list[dict[str, Any]]:
     is_wrong = (targets != OOD) & (targets != judged.best)
     sizes = Counter(targets.tolist())
     pairs = Counter(map(tuple, np.sort([targets[is_wrong], judged.best[is_wrong]], 0).T.tolist()))
-    # By the share of the pair's clips, less its standard error, so that chance in tiny ones is not
-    # named.
+    # By the share of the pair's clips, less its standard error: tiny pairs overlap by chance.
     ranked = sorted(
         pairs, key=lambda x: -(pairs[x] - pairs[x] ** 0.5) / (sizes[x[0]] + sizes[x[1]])
     )

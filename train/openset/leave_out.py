@@ -20,8 +20,7 @@ class Solution(NamedTuple):
     def of(cls, kernel: np.ndarray, ridges: np.ndarray, wanted: np.ndarray) -> Self:
         """`kernel` is overwritten."""
         kernel[np.diag_indices(len(kernel))] += ridges
-        # LAPACK works in place on a matrix in Fortran's order, which a symmetric one's transpose
-        # is.
+        # LAPACK works in place only in Fortran's order. The kernel is its own transpose.
         factor, failed = lapack.spotrf(kernel.T, lower=True, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("The kernel is not positive definite.")
