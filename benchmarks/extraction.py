@@ -33,7 +33,8 @@ class Idle:
 
     def __call__(self, pieces: Sequence[np.ndarray]) -> Callable[[], np.ndarray]:
         np.concatenate(pieces)
-        return lambda: np.zeros((len(pieces), 1, 1024), np.float16)
+        width = 1024 + getattr(self.real, "halves_width", 0)
+        return lambda: np.zeros((len(pieces), 1, width), np.float16)
 
 
 def whole_job(bench: Bench, source: Path, encoders: Encoders) -> float:

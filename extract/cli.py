@@ -32,6 +32,7 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @source_options
 @option("--dry-run", is_flag=True, help="Show how SOURCE is read and what is left to do.")
 @option("--limit", type=int, metavar="N", help="A trial on N clips, spread over the labels.")
+@option("--show-crops", "crops", type=PATH, metavar="FILE.png", help="Draw a few clips' crops.")
 @option("--download-only", is_flag=True, help="Fetch the models, for nodes with no internet.")
 @option("--part", callback=part_of, metavar="I/N", help="Do part I (from 0) of N.")
 @option("--ray", metavar="ADDRESS", help="Do the parts as Ray tasks.")
@@ -40,7 +41,12 @@ def _count_or_share(_: click.Context, __: click.Parameter, value: str) -> int | 
 @hardware_options
 @click.version_option(package_name="mintood")
 def main(
-    source: Path | None, out: Path | None, dry_run: bool, download_only: bool, **given: Any
+    source: Path | None,
+    out: Path | None,
+    dry_run: bool,
+    download_only: bool,
+    crops: Path | None,
+    **given: Any,
 ) -> None:
     """Run the text, video and audio networks once over SOURCE, into the store OUT.h5.
 
@@ -52,6 +58,10 @@ def main(
     options = Options(**{name: value for name, value in given.items() if value is not None})
     if download_only:
         echo(f"Ready for use offline: {', '.join(download(source, out, options))}")
+    elif source and crops:
+        from mintood.extract import show_crops
+
+        echo(f"{crops}: {show_crops(source, crops, out, options)} clips")
     elif source is None or out is None:
         raise click.UsageError("Give SOURCE and OUT.h5.")
     elif dry_run:

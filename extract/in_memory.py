@@ -90,10 +90,12 @@ def _encoded(
 
 
 def _chunks(rows: Sequence[Row]) -> Iterator[list[int]]:
-    """The rows' numbers, with each dialogue in one chunk, where its clips find their context."""
-    groups: dict[str | int, list[int]] = defaultdict(list)
-    for number, dialogue in enumerate(cells_for("dialogue", [row.columns for row in rows])):
-        groups[dialogue or number].append(number)
+    """The rows' numbers, with each dialogue in one chunk, or else each speaker's clips."""
+    groups: dict[Any, list[int]] = defaultdict(list)
+    columns = [row.columns for row in rows]
+    cells = zip(cells_for("dialogue", columns), cells_for("speaker", columns), strict=True)
+    for number, (dialogue, speaker) in enumerate(cells):
+        groups[dialogue or (speaker and (speaker,)) or number].append(number)
     chunk: list[int] = []
     for numbers in groups.values():
         for start in range(0, len(numbers), MAX_DIALOGUE):

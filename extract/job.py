@@ -172,4 +172,4 @@ def download(
     names = [name for name in names if recipe.model(name) != NO_MODEL]
     for name in names:
         recipe.model(name).folder(model_option(name), patient=True)
-    return [recipe.model(name).name for name in names]
+    return [*dict.fromkeys(recipe.model(name).name for name in names)]

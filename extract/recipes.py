@@ -68,9 +68,7 @@ def choose_recipe(options: Options, existing: Recipe | None, sources: int = 1) -
 
 
 def _needless(recipe: Recipe, options: Options, existing: Recipe | None) -> Iterator[str]:
-    """A second sentence encoder that a preset brings, where the user chose the first or it is the
-    same.
-    """
+    """A second encoder that a preset brings, where the user chose the first or it is the same."""
     for name in recipe.features.keys() - (existing.features if existing else ()):
         if first := FEATURES[name].beside:
             is_same = (
@@ -104,6 +102,10 @@ def _with_preset(recipe: Recipe, preset: str) -> Recipe:
             continue  # it only adds: a store's other features may have taken days
         if feature.follows and preset != "best" and not old.is_following(name):
             continue  # to gain or change it, each of the store's sources must be extracted again
+        if feature.role == "probe" and not had and preset != "best":
+            continue  # the same holds
+        for option, value in feature.implied.items() if had else ():
+            config = {k: v for k, v in config.items() if k != option or v == value}
         if had and FORMER_DEFAULTS.get(had["model"].name) == config["model"].name:
             config = {**config, "model": had["model"]}
         if feature.role != "transcriber":

@@ -26,11 +26,14 @@ class Summary:
     """Media files that no row reaches."""
     unused_times: list[str] = field(default_factory=list)
     """Columns that look like times, and cut no clip."""
+    no_face: list[str] = field(default_factory=list)
+    """Under `--crop face`, the clips whose centre was encoded."""
 
     def __str__(self) -> str:
         counts = [
             (self.no_sound, "with no sound"),
             (self.no_words, "with no words"),
+            (self.no_face, "with no face"),
             (self.unlisted, f"media file{'s' * (len(self.unlisted) > 1)} with no row"),
             (self.unused_times, f"unused time column{'s' * (len(self.unused_times) > 1)}"),
         ]
@@ -44,7 +47,11 @@ def summarize(plan: Plan, result: TaskResult, shards: Shards, stored: int | None
     silent = shards.places(SILENT)
     no_sound = [r.id for r in records if silent and r.content and r.sound_key(recipe) in silent]
     no_words = [r.id for r in records if not r.transcript and "text" in recipe.modalities]
-    for ids, lack in (no_sound, "sound"), (no_words, "words"):
+    no_face = []
+    if "video" in recipe.stored and (arrays := recipe.face_arrays("video")):
+        keys = ((r.id, r.feature_key(recipe, "video")) for r in records if r.content)
+        no_face = [id for id, key in keys if shards.steps(arrays.no_face, key)]
+    for ids, lack in (no_sound, "sound"), (no_words, "words"), (no_face, "face"):
         if ids:
             log.warning("Clips with no %s (%s): %s", lack, f"{len(ids):,}", format_list(ids))
     return Summary(
@@ -55,4 +62,5 @@ def summarize(plan: Plan, result: TaskResult, shards: Shards, stored: int | None
         no_words,
         plan.listing.unlisted,
         plan.listing.unused_times,
+        no_face,
     )

@@ -300,7 +300,8 @@ def _check_nothing_lost(old: Index, new: Index, shards: Shards, ids: Sequence[st
         column = "transcript" if from_words else "content"
         is_encoded = from_words and name in recipe.stored
         had = old.places[modality_of(name)]["steps"][was] > 0
-        arrays = wanted.transcript_arrays[name]
+        optional = wanted.face_arrays(name) or ()
+        arrays = [array for array in wanted.clip_arrays[name] if array not in optional]
         lacks = np.any([new.places[array]["steps"][now] == 0 for array in arrays], 0)
         lost = [
             ids[i]

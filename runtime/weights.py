@@ -88,7 +88,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 def depth_of(folder: Path) -> int:
     """The number of layers in a transformers model."""
     config = read_config(folder)
-    for name in ("num_hidden_layers", "n_layers"):
+    for name in ("num_hidden_layers", "n_layers", "encoder_layers"):
         if name in config:
             return config[name]
     raise MintoodError(f"{folder} is no text or audio encoder: its config gives no layer count.")

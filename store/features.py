@@ -52,6 +52,15 @@ class Extras(NamedTuple):
     """Both vectors, for the words of the clip's label."""
 
 
+class FaceArrays(NamedTuple):
+    """The names of two more arrays, which a feature has under `crop` face."""
+
+    no_face: str
+    """One step if the clip has no face, and else none."""
+    halves: str
+    """One step, of the eyes' and the mouth's features, if the encoder has such."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Feature:
     input: Input
@@ -67,6 +76,11 @@ class Feature:
     """By option. The model's is `NAME_model`, unless one is given here."""
     tokens: str | None = None
     """A name under which to store the transcript's token ids too."""
+    face_arrays: FaceArrays | None = None
+    implied: Mapping[str, Any] = field(default_factory=dict)
+    """Options that a recipe may lack, with what that means. Such a value is in no key, and naming
+    a preset never takes a store away from it.
+    """
     extras: Extras | None = None
     follows: str | None = None
     """A feature whose model, if the user names one, serves for this one too."""
@@ -94,6 +108,12 @@ def _frame_rate(value: Any) -> float | None:
     if value != "all" and not 0 < float(value) < math.inf:
         raise ValueError("must be above 0")
     return None if value == "all" else float(value)
+
+
+def _crop(value: Any) -> str:
+    if (crop := str(value).lower().replace("centre", "center")) not in ("face", "center"):
+        raise ValueError("must be face or center")
+    return crop
 
 
 def _layer_range(value: Any) -> tuple[int, int]:
@@ -128,11 +148,17 @@ FEATURES = {
         encoder="mintood.extract.encoders.video.VideoEncoder",
         role="network",
         presets={
-            "default": {"model": "microsoft/swin-base-patch4-window7-224", "fps": 4.0},
-            "paper": {"fps": None},
+            "default": {"model": "microsoft/swin-base-patch4-window7-224"}
+            | {"fps": 4.0, "crop": "face"},
+            "paper": {"fps": None, "crop": "center"},
             "small": {"model": "timm/swin_tiny_patch4_window7_224.ms_in1k", "fps": 2.0},
         },
-        flags={"fps": Flag("fps", "N|all", "Frames a second.", _frame_rate, "all")},
+        flags={
+            "fps": Flag("fps", "N|all", "Frames a second.", _frame_rate, "all"),
+            "crop": Flag("crop", "face|center", "The speaker's face, or the centre.", _crop),
+        },
+        face_arrays=FaceArrays(no_face="no_face", halves="face_halves"),
+        implied={"crop": "center"},
     ),
     "audio": Feature(
         input="sound",
@@ -148,6 +174,17 @@ FEATURES = {
             "layers": Flag("audio_layers", "A-B", "Average these layers.", _layer_range),
             "pool": Flag("audio_pool", "N", "Average every N steps of 20 ms.", _at_least(1)),
         },
+    ),
+    "voice": Feature(
+        input="sound",
+        encoder="mintood.extract.encoders.voice.VoiceEncoder",
+        role="probe",
+        presets={
+            "default": {"model": "openai/whisper-base", "layers": (1, 4)},
+            "paper": None,
+            "small": {"model": "openai/whisper-tiny"},
+        },
+        beside="audio",
     ),
     "sentence": Feature(
         input="transcript",
@@ -227,7 +264,10 @@ def modality_of(name: str) -> str:
 def array_names(name: str) -> tuple[str, ...]:
     """The arrays that can be stored for a feature, its own first."""
     feature = FEATURES[name]
-    return (name, *filter(None, [feature.tokens, *(feature.extras or ())]))
+    return (
+        name,
+        *filter(None, [feature.tokens, *(feature.face_arrays or ()), *(feature.extras or ())]),
+    )
 
 
 def stored_arrays() -> dict[str, str]:

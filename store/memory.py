@@ -46,7 +46,7 @@ class ArrayCache:
 
     def has_feature(self, recipe: Recipe, name: str, key: bytes) -> bool:
         """With its other arrays: they lie in other shards, and a kill may leave only some."""
-        return all(self.has(array, key) for array in recipe.transcript_arrays[name])
+        return all(self.has(array, key) for array in recipe.clip_arrays[name])
 
     def flush(self) -> None:
         """Save what was added, if there is anywhere to save it."""

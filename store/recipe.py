@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.weights import Weights
-from mintood.store.features import FEATURES, MODALITIES, Extras, Input, array_names
+from mintood.store.features import FEATURES, MODALITIES, Extras, FaceArrays, Input
 
 IMPORTED = Weights("imported", digest="imported")
 """The model behind features that were made elsewhere."""
@@ -71,13 +71,16 @@ class Recipe:
     def extras(self, name: str) -> Extras | None:
         return FEATURES[name].extras if self[name].get("extras") else None
 
+    def face_arrays(self, name: str) -> FaceArrays | None:
+        return FEATURES[name].face_arrays if self[name].get("crop") == "face" else None
+
     def arrays(self, name: str) -> tuple[str, ...]:
         """The arrays that are stored for a feature."""
-        unused = () if self.extras(name) else FEATURES[name].extras or ()
-        return tuple(array for array in array_names(name) if array not in unused)
+        more = *(self.face_arrays(name) or ()), *(self.extras(name) or ())
+        return (name, *filter(None, [FEATURES[name].tokens, *more]))
 
     @cached_property
-    def transcript_arrays(self) -> dict[str, tuple[str, ...]]:
+    def clip_arrays(self) -> dict[str, tuple[str, ...]]:
         """Each feature's `arrays`, less the one that is made from the label."""
         labels = {extras.label for extras in map(self.extras, self.features) if extras}
         return {
@@ -128,13 +131,13 @@ class Recipe:
     @cached_property
     def identities(self) -> dict[str, str]:
         """For each feature, all that changes its values and nothing else."""
-        return {
-            name: json.dumps(
-                self._options(name) | {"model": self.model(name).digest}, sort_keys=True
-            )
-            for name in FEATURES
-            if name in self.features
-        }
+        identities = {}
+        for name in filter(self.features.__contains__, FEATURES):
+            implied = FEATURES[name].implied.items()
+            options = {k: v for k, v in self._options(name).items() if (k, v) not in implied}
+            options["model"] = self.model(name).digest
+            identities[name] = json.dumps(options, sort_keys=True)
+        return identities
 
     def key(self, name: str, content: str) -> bytes:
         """The key of a feature of some `content`: a transcript, or a `Record.media`."""

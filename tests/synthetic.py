@@ -11,6 +11,7 @@ import numpy as np
 from mintood.extract.sources.listing import list_source
 from mintood.runtime.weights import Weights
 from mintood.store import Recipe, Store
+from mintood.store.features import stored_arrays
 from mintood.store.memory import ArrayCache, InMemoryFeatures
 from mintood.store.publish import build_index, locked, publish
 from mintood.store.record import Record
@@ -75,6 +76,19 @@ def save_audio_model(folder, seed=0):
     )
     transformers.WavLMModel(config).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)
+    return str(folder)
+
+
+def save_voice_model(folder):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+    sizes = {f"{part}_{name}": sizes[name] for part in ("encoder", "decoder") for name in sizes}
+    config = transformers.WhisperConfig(d_model=16, init_std=0.2, **sizes)
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor().save_pretrained(folder)
     return str(folder)
 
 
@@ -200,19 +214,20 @@ def cosine(first, second):
 def vector_set(clips):
     """A feature set in memory, for runs under `quick`, which need no encoder.
 
-    Each clip is a dict of `Record`'s fields, with a vector as `text` and (steps, width) as `audio`.
-    Unless it has a `transcript`, it gets one that says nothing.
+    Each clip is a dict of `Record`'s fields, with a vector as `text`, and (steps, width) as
+    `audio`, `video` and `no_face`. Unless it has a `transcript`, it gets one that says nothing.
     """
     recipe = Recipe.preset("paper").without("speech").changed("audio", pool=4)
+    recipe, media = recipe.changed("video", crop="face"), {"audio", "video", "no_face"}
     rng, cache, records = np.random.default_rng(len(clips)), ArrayCache(), []
     for number, given in enumerate(clips):
         fields = {"id": f"clip{number}"} | given
-        arrays = {name: fields.pop(name) for name in ("text", "audio") if name in fields}
+        arrays = {name: fields.pop(name) for name in ("text", *media) if name in fields}
         if "text" in arrays:
             fields.setdefault("transcript", "".join(rng.choice([*"abcdefghijklmnopqrstuvwxyz"], 9)))
-        records.append(Record(content=fields["id"] if "audio" in arrays else None, **fields))
+        records.append(Record(content=fields["id"] if media & {*arrays} else None, **fields))
         for name, array in arrays.items():
-            key = records[-1].feature_key(recipe, name)
+            key = records[-1].feature_key(recipe, stored_arrays()[name])
             cache.add(name, key, np.atleast_2d(array).astype(np.float16))
     return InMemoryFeatures(recipe, records, cache)
 

@@ -10,17 +10,25 @@ from mintood.runtime.errors import MintoodError
 from mintood.store.feature_set import FeatureSet
 from mintood.store.features import FEATURES, modality_of, stored_arrays
 from mintood.train.data.dialogues import ABSENT, Context
+from mintood.train.data.speakers import NO_SPEAKER, Speakers
 from mintood.train.examples import Examples, Neighbour
 from mintood.train.openset.calibration import by_prefix
 from mintood.train.openset.ridge import KernelRidge, ViewScores
-from mintood.train.openset.stacking import Views
+from mintood.train.openset.stacking import Views, weighted_logits
 from mintood.train.openset.views import NGrams, Vectors
 
 NGRAMS, CONTEXT = "ngrams", "context"
 """The views that are no stored array."""
+CENTRED = "{}_centred"
+"""The name of a view about its speaker's mean."""
+EVEN, SKEWED = 0.35, 0.55
+"""How far a speaker's intents lie from the training clips' mix, where all of one would be 1. Up to
+the first their mean counts fully, and from the second not at all.
+"""
 STEPS_PER_SECOND = 48
 """Of the audio encoder before pooling, near enough."""
 NEIGHBOURS, BLOCK = 3, 512
+_FACTS = "consecutive_turns", "min_variation", "class_shares", "expects_faces"
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,10 @@ class FrozenClassifiers:
     """Whether a gap in a dialogue's turns means that an utterance is missing."""
     min_variation: float
     """Sound that varies less than this has no speech in it."""
+    class_shares: np.ndarray
+    """Of the training clips."""
+    expects_faces: bool
+    """Whether most of their pictures were of a face."""
     examples: Examples | None = None
 
     @property
@@ -46,18 +58,51 @@ class FrozenClassifiers:
         names = self.names(modalities)
         words = {name: scores[name] for name in names if modality_of_view(name) == "text"}
         media = {name: scores[name] for name in names if name not in words}
+        centred = {x: scores[x] for x in map(CENTRED.format, media) if x in scores}
         if words:
-            media = {name: self.classifiers[name].abstaining(media[name]) for name in media}
-        return Views(words, media, scores.get(CONTEXT) if words else None)
+            media, centred = (
+                {name: self.classifiers[name].abstaining(views[name]) for name in views}
+                for views in (media, centred)
+            )
+        return Views(words, media, scores.get(CONTEXT) if words else None, centred)
 
     def score(
-        self, data: FeatureSet, rows: np.ndarray, modalities: Sequence[str], context: Context | None
+        self,
+        data: FeatureSet,
+        rows: np.ndarray,
+        modalities: Sequence[str],
+        context: Context | None = None,
+        speakers: Speakers | None = None,
     ) -> Views:
         inputs = {name: read_view(name, data, rows) for name in self.names(modalities)}
+        if speakers:
+            names = [name for name in inputs if CENTRED.format(name) in self.classifiers]
+            inputs |= {CENTRED.format(name): speakers.centred(name, rows) for name in names}
         if context and self.reads_context and "text" in modalities:
             inputs[CONTEXT] = read_context(self.classifiers, data, rows, context)
         scores = {n: self.classifiers[n].score(x).spread(has) for n, (x, has) in inputs.items()}
         return self.select(scores, modalities)
+
+    def variety(
+        self, speakers: Speakers, rows: np.ndarray, modalities: tuple[str, ...]
+    ) -> np.ndarray:
+        """For each of `rows`, from 0 to 1, how like the training clips' its speaker's intents are
+        mixed, when each clip is judged alone. The mean of a few, or of one intent's, holds that
+        intent, and subtracting it would remove it.
+        """
+        usual, numbers = self.class_shares, speakers.numbers[rows].tolist()
+        for number in set(numbers) - {NO_SPEAKER}:
+            if (modalities, number) not in speakers.variety:
+                sample = speakers.sample(number, modalities[-1])
+                views = [*self.score(speakers.data, sample, modalities).own.values()]
+                intents = weighted_logits(views, np.ones(len(views))).argmax(1)
+                shares = np.bincount(intents, minlength=len(usual)) / len(intents)
+                skew = np.linalg.norm(shares - usual) / max(1 - usual @ usual, 1e-6) ** 0.5
+                speakers.variety[modalities, number] = np.interp(skew, [EVEN, SKEWED], [1, 0])
+        return np.array([speakers.variety.get((modalities, number), 0) for number in numbers])
+
+    def lacks_face(self, data: FeatureSet, rows: np.ndarray) -> np.ndarray:
+        return (data.steps("no_face")[rows] > 0) & self.expects_faces
 
     def nearest(
         self, data: FeatureSet, rows: np.ndarray, shares: Mapping[str, float]
@@ -83,7 +128,7 @@ class FrozenClassifiers:
         return variation(data, rows) < self.min_variation
 
     def to_arrays(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in ("consecutive_turns", "min_variation")}
+        arrays = {name: getattr(self, name) for name in _FACTS}
         for name, classifier in self.classifiers.items():
             for prefix, part in ((name, classifier), (f"{name}.view", classifier.view)):
                 fields = [field for field in part.__dataclass_fields__ if field != "view"]
@@ -102,8 +147,8 @@ class FrozenClassifiers:
         examples = (
             Examples.from_arrays(saved) if (saved := by_prefix(arrays).get("examples")) else None
         )
-        limits = bool(arrays["consecutive_turns"]), float(arrays["min_variation"])
-        return cls(classifiers, *limits, examples)
+        facts: Any = {name: arrays[name][()] for name in _FACTS}
+        return cls(classifiers, examples=examples, **facts)
 
 
 def view_order() -> list[str]:
@@ -111,6 +156,7 @@ def view_order() -> list[str]:
     which the last layer of a sentence encoder does best.
     """
     names = [*last_layers(), *sorted(FEATURES), NGRAMS]
+    names += [feature.face_arrays.halves for feature in FEATURES.values() if feature.face_arrays]
     return sorted(names, key=lambda name: modality_of_view(name) != "text")
 
 

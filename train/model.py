@@ -21,6 +21,7 @@ from mintood.store.feature_set import FeatureSet
 from mintood.store.features import modality_of, ordered_modalities
 from mintood.train.data.dataset import presence
 from mintood.train.data.dialogues import Context, Dialogues
+from mintood.train.data.speakers import Speakers
 from mintood.train.frozen import CONTEXT, FrozenClassifiers, modality_of_view
 from mintood.train.method import Method, ModalitySet, Shape
 from mintood.train.openset.blend import Blend
@@ -67,6 +68,7 @@ class _Batch(NamedTuple):
     inferred: Inferred
     of_words: Outputs
     context: Context | None
+    speakers: Speakers
     explains: bool
 
 
@@ -120,10 +122,11 @@ class Model:
             context = Dialogues(data).context(self.settings.context, self.frozen.consecutive_turns)
         present = presence(data, self.shape.modalities, self.settings)
         size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
+        speakers = Speakers(data)
         for chunk in _in_chunks(rows, size):
             inferred, of_words = self._infer(data, chunk)
             inferred.weights[~present[chunk].any(1)] *= 0
-            batch, groups = _Batch(data, chunk, inferred, of_words, context, explain), []
+            batch, groups = _Batch(data, chunk, inferred, of_words, context, speakers, explain), []
             # BLAS threads spin for a while after their work, on cores that the next clip needs.
             with _blas().limit(limits=1 if len(chunk) < MIN_CLIPS_FOR_THREADS else None):
                 for subset, positions in self.by_modalities(present[chunk]).items():
@@ -173,12 +176,18 @@ class Model:
         """
         assert self.frozen
         data, rows, inferred = batch.data, batch.rows[positions], batch.inferred
-        views = self.frozen.score(data, rows, subset, batch.context)
-        logits = blend.logits(views, inferred.logits[positions])
+        views = self.frozen.score(data, rows, subset, batch.context, batch.speakers)
+        faceless = self.frozen.lacks_face(data, rows) & ("video" in subset)
+        if faceless.any() and subset != ("video",):
+            views = views.without(self.frozen.names(["video"]), faceless)
+        variety = self.frozen.variety(batch.speakers, rows, subset) if views.centred else 0
+        logits = blend.logits(views, inferred.logits[positions], variety * ~faceless)
         of_network = None
         if blend.reads_network_score:
             of_network = word_familiarity(self.calibrations, batch.of_words.take(positions))
         scores = blend.familiarity.score(views, of_network)
+        if subset == ("video",):  # a picture with no face says nothing of how new the intent is
+            scores[faceless] = scores[faceless].clip(0)
         parts = _parts(blend, views, scores) if batch.explains else {}
         if "audio" in subset:
             # Whisper invents words for noise. The user's own words are believed, if they count.

@@ -21,6 +21,7 @@ from mintood.train.data.dataset import Dataset, SplitCache
 from mintood.train.data.dialogues import ABSENT, Context
 from mintood.train.data.outliers import Outliers, find_outliers
 from mintood.train.data.screening import uninformative_modalities
+from mintood.train.data.speakers import Speakers
 from mintood.train.evaluation.evaluate import evaluate
 from mintood.train.evaluation.results import TestResults
 from mintood.train.evaluation.review import review_labels
@@ -115,6 +116,7 @@ class Run:
             dataset.digest(),
             [[recipe.identities[name], recipe.arrays(name)] for name in recipe.probe_only],
             context.digest(),
+            Speakers(data).contents() if settings.speaker_mean else [],
         ]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
         return cls(method, method_type, settings, dataset, context, outliers, digest)

@@ -46,6 +46,7 @@ class Settings(DecisionRule):
 
     # Inputs
     context: int = 2
+    speaker_mean: bool = True
     text_layer: int | None = None
     empty_text: Literal["missing", "encoded"] = "missing"
     text_steps: int = 128

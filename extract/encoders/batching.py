@@ -16,7 +16,8 @@ class Encoder(Protocol):
 
     It encodes pieces of clips, and several threads may call it at once. By its input, it also has:
 
-    - frames: `frame_format`, a `FrameFormat`. Each frame is a piece.
+    - frames: `frame_format`, a `FrameFormat`. Each frame is a piece. With `face_arrays`, it has
+      `halves_width` too.
     - sound: `windows(samples)`, which cuts a clip's 16 kHz samples into pieces.
     - transcript: `tokenize(transcripts)`, which gives each one's only piece, empty for no words.
     """

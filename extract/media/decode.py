@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 SAMPLE_RATE = 16_000
 FRAMES_PER_CHUNK = 4
+MOUTH_RATE = 12
+"""About so many pictures a second show whose mouth moves with the sound."""
 SAMPLES_PER_CHUNK = 1 << 17
 MAX_DECODERS = 64
 """Each holds 4 descriptors, and 10 as it starts. A process may usually have 1,024."""
@@ -46,6 +48,13 @@ class FrameFormat(NamedTuple):
     """Whether to scale in RGB, as image libraries do, and not in the video's own format."""
     squeezed: bool = False
     """Whether `crop` is of each side, so that a wide picture is squeezed into the square."""
+    face: bool = False
+    """Whether it wants the speaker's face. The decoder then gives whole pictures, to crop."""
+
+    @property
+    def pictures_per_frame(self) -> int:
+        """Odd, so that the middle one is the picture that `fps` alone would take."""
+        return 2 * int(MOUTH_RATE / self.fps / 2) + 1 if self.face and self.fps else 1
 
 
 class RawFrames(NamedTuple):
@@ -86,6 +95,18 @@ class DecodeRequest:
 class Frames(NamedTuple):
     pixels: np.ndarray
     """uint8 (frames, size, size, 3)."""
+    has_face: bool = False
+
+
+class WholePicture(NamedTuple):
+    """Upright, with square pixels, and at the video's own size."""
+
+    yuv: np.ndarray
+    """yuv420p in limited range, as uint8 (1.5 x height, width)."""
+    matrix: str
+    """ffmpeg's name for its colour matrix."""
+    rate: float
+    """Pictures a second."""
 
 
 class Samples(NamedTuple):
@@ -100,6 +121,9 @@ class Samples(NamedTuple):
         return (left - right if side else left + right) / 2
 
 
+Chunk = Frames | WholePicture | Samples
+
+
 def divide_cores(clips: int) -> tuple[int, int]:
     """How many decoders to run at once for so many clips, and the threads of each."""
     cores = joblib.cpu_count()
@@ -109,7 +133,7 @@ def divide_cores(clips: int) -> tuple[int, int]:
 
 def decode(
     request: DecodeRequest, limits: Options, cancelled: Event
-) -> Generator[Frames | Samples, None, None]:
+) -> Generator[Chunk, None, None]:
     """Yield chunks as they are decoded, of those streams that the file has.
 
     Discard the chunks if `ClipError` follows them.
@@ -214,20 +238,29 @@ def _start(
     return stack.enter_context(closing(Process(command, inherited, pipes, log)))
 
 
-def _video_filter(wanted: FrameFormat) -> str:
+def _video_output(wanted: FrameFormat) -> dict[str, Any]:
+    steps = _whole_pictures() if wanted.face else _centre_crop(wanted)
+    if wanted.fps:  # without eof_action, a clip shorter than half a period gives no frame
+        steps = f"fps={wanted.fps * wanted.pictures_per_frame}:eof_action=pass,{steps}"
+    raw = {"f": "rawvideo", "pix_fmt": "yuv420p" if wanted.face else "rgb24", "threads": 1}
+    # The raw muxer complains of frames that share a time.
+    return raw | {"vf": f"{steps},settb=1,setpts=N", "fps_mode": "passthrough"}
+
+
+def _whole_pictures() -> str:
+    """Most videos pass through unchanged."""
+    return "scale='2*ceil(iw*sar/2)':'2*ceil(ih/2)':out_range=limited"
+
+
+def _centre_crop(wanted: FrameFormat) -> str:
     # Cropping first leaves fewer pixels to scale; `sar` makes the square one as it is displayed.
     side = f"min(iw*sar,ih)*{wanted.crop}"
     width, height = f"{side}/sar", side
     if wanted.squeezed:
         width, height = f"iw*{wanted.crop}", f"ih*{wanted.crop}"
     scale = f"scale={wanted.size}:{wanted.size}:flags={wanted.interpolation}"
-    steps = [
-        f"crop='max(1,{width})':'max(1,{height})':exact=1",
-        f"format=rgb24,{scale}+full_chroma_inp+full_chroma_int" if wanted.in_rgb else scale,
-        "settb=1,setpts=N",  # the raw muxer complains of frames that share a time
-    ]
-    # Without eof_action, a clip shorter than half a period gives no frame.
-    return ",".join([f"fps={wanted.fps}:eof_action=pass", *steps] if wanted.fps else steps)
+    scale = f"format=rgb24,{scale}+full_chroma_inp+full_chroma_int" if wanted.in_rgb else scale
+    return f"crop='max(1,{width})':'max(1,{height})':exact=1,{scale}"
 
 
 def _sound_filter(channel: int | None) -> str:
@@ -240,19 +273,19 @@ def _sound_filter(channel: int | None) -> str:
 
 def _run(
     request: DecodeRequest, log: FfmpegLog, limits: Options, cancelled: Event
-) -> Generator[Frames | Samples, None, tuple[int, float]]:
+) -> Generator[Chunk, None, tuple[int, float]]:
     """Yield chunks; return the exit status and the seconds decoded."""
     with ExitStack() as stack:
         outputs: Outputs = []
         video = None
         if wanted := request.frame_format:
-            video = Pipe(stack, (FRAMES_PER_CHUNK, wanted.size, wanted.size, 3), np.uint8)
-            raw = {"f": "rawvideo", "pix_fmt": "rgb24", "fps_mode": "passthrough", "threads": 1}
-            outputs.append(("V:0", video, raw | {"vf": _video_filter(wanted)}))  # V: no cover art
+            frames = FRAMES_PER_CHUNK, wanted.size, wanted.size, 3
+            video = Pipe(stack, lambda: (1, *log.yuv_shape) if wanted.face else frames, np.uint8)
+            outputs.append(("V:0", video, _video_output(wanted)))  # V: no cover art
         if request.sound:
             rate = {} if request.native_rate else {"ar": SAMPLE_RATE}
             stereo = {"af": _sound_filter(request.channel), "ac": 2, "f": "f32le"}
-            sound = Pipe(stack, (SAMPLES_PER_CHUNK, 2), np.float32)
+            sound = Pipe(stack, lambda: (SAMPLES_PER_CHUNK, 2), np.float32)
             outputs.append((f"a:{request.track}", sound, stereo | rate))
 
         seconds, measured = 0.0, False
@@ -270,8 +303,11 @@ def _run(
             if chunk is None or pipe is None:
                 continue
             if pipe is video and wanted:
-                seconds = max(seconds, pipe.items / (wanted.fps or log.frame_rate or 1000))
-                yield Frames(chunk)
+                fps = (wanted.fps or log.frame_rate) * wanted.pictures_per_frame
+                seconds = max(seconds, pipe.items / (fps or 1000))
+                yield (
+                    WholePicture(chunk[0], log.matrix, fps or 25) if wanted.face else Frames(chunk)
+                )
             else:
                 sample_rate = log.sample_rate if request.native_rate else SAMPLE_RATE
                 seconds = max(seconds, pipe.items / sample_rate)

@@ -6,6 +6,7 @@ _LINE = re.compile(r"(?:\[[^\]]* @ \w+\] )*\[(info|warning|error|fatal|panic)\] 
 _DURATION = re.compile(r"  Duration: (?:(\d+):(\d\d):([\d.]+)|N/A)")
 _STREAM = re.compile(r" {2,4}Stream #0:\d+\S*?(?:\((\w+)\))?: (Video|Audio): (.*)")
 _LAYOUT = re.compile(r"Hz, (?:(mono)|(stereo|downmix)|(\d+) channels|(\d)\.(\d)[,(])")
+_YUV_OUTPUT = re.compile(r" +Stream #0:0.*Video: rawvideo.*yuv420p(?:\(tv, (\w+))?.*?, (\d+)x(\d+)")
 _TIME = re.compile(r"time=(\d+):(\d\d):([\d.]+)")
 _TRUNCATED = re.compile(r"partial file|File ended prematurely|moov atom not found")
 _OF_OUR_OUTPUT = "non monotonically increasing dts to muxer"
@@ -26,6 +27,8 @@ class FfmpegLog:
         self.sample_rate = self.channels = 0
         """Of the first, and 0 where they are not known."""
         self.frame_rate = 0.0
+        self.yuv_shape, self.matrix = (1, 1), ""
+        """Of the output's pictures, if they are in yuv420p."""
         self.oversized: str | None = None
         self.truncated = self.has_errors = False
         self.is_guess = False
@@ -56,6 +59,9 @@ class FfmpegLog:
         if not self._describing_input:
             if not message.startswith(" ") and (time := _TIME.search(message)):
                 self.written_seconds = _seconds(time)
+            elif output := _YUV_OUTPUT.match(message):
+                self.matrix = output[1] or ""
+                self.yuv_shape = int(output[3]) * 3 // 2, int(output[2])
         elif duration := _DURATION.match(message):
             self.opened = True
             self.declared_seconds = _seconds(duration) if duration[1] else None

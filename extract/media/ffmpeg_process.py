@@ -5,7 +5,7 @@ import os
 import selectors
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from threading import Event
 
@@ -26,7 +26,8 @@ class ClipError(Exception):
 class Pipe:
     """Collects one of ffmpeg's outputs in chunks of whole items."""
 
-    def __init__(self, stack: ExitStack, shape: tuple[int, ...], dtype: type) -> None:
+    def __init__(self, stack: ExitStack, shape: Callable[[], tuple[int, ...]], dtype: type) -> None:
+        """`shape` gives a chunk's, and is not asked until ffmpeg has described its outputs."""
         reader, writer = os.pipe()
         self.reader = stack.enter_context(os.fdopen(reader, "rb", buffering=0))
         self.writer = stack.enter_context(os.fdopen(writer, "wb", buffering=0))
@@ -34,21 +35,24 @@ class Pipe:
             with suppress(OSError, AttributeError):  # only Linux has this, and with a quota
                 fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self.url = f"pipe:{writer}"
-        self.chunk: np.ndarray = np.empty(shape, dtype)
+        self.shape, self.dtype = shape, dtype
+        self.chunk: np.ndarray = np.empty(0)
         self.filled = self.items = 0
         self.ended = False
 
     def read(self) -> np.ndarray | None:
         """Take what is waiting, and return a chunk if one is complete."""
+        if not self.filled:
+            self.chunk = np.empty(self.shape(), self.dtype)
         size = self.reader.readinto(self.chunk.data.cast("B")[self.filled :])
         self.filled += size or 0
         self.ended = not size
         if not self.filled or (self.filled < self.chunk.nbytes and not self.ended):
             return None
         chunk = self.chunk[: self.filled // self.chunk.strides[0]]
-        self.chunk, self.filled = np.empty_like(self.chunk), 0
+        self.filled = 0
         self.items += len(chunk)
-        return chunk
+        return chunk if len(chunk) else None
 
 
 class Process:

@@ -24,6 +24,7 @@ from mintood.extract.media.decode import (
 )
 from mintood.extract.media.downmix import downmix, is_silent, power
 from mintood.extract.media.ffmpeg_process import ClipError
+from mintood.extract.media.speaker import decode_frames
 from mintood.extract.options import Options
 from mintood.extract.pipeline.batcher import NOT_FINITE, Batcher
 from mintood.extract.pipeline.pool import stream
@@ -56,6 +57,7 @@ class _Decoded(NamedTuple):
     is_last: bool
     error: ClipError | None = None
     is_silent: bool = False
+    lacks_face: bool = False
 
 
 def sound_request(media: Media, record: Record, recipe: Recipe) -> DecodeRequest:
@@ -122,13 +124,14 @@ class MediaPass:
             by_format[self.encoders[name].frame_format].append(name)
         request = sound_request(clip.media, clip.record, self.encoders.recipe)
         request = replace(request, native_rate=self.uses_librosa, threads=self.threads)
-        sound = []
+        sound, faces = [], []
         try:
             for run, frame_format in enumerate([*by_format] or [None]):
                 wants_sound = not run and bool(clip.needing("sound"))
                 request = replace(request, frame_format=frame_format, sound=wants_sound)
-                for chunk in decode(request, self.options, cancelled):
+                for chunk in decode_frames(request, self.options, cancelled):
                     if isinstance(chunk, Frames):
+                        faces.append(chunk.has_face)
                         frames = dict.fromkeys(by_format[frame_format], chunk.pixels)
                         yield _Decoded(number, frames, is_last=False)
                     else:
@@ -140,18 +143,27 @@ class MediaPass:
         names = clip.needing("sound") if len(samples) else []
         windows = {name: self.encoders[name].windows(samples) for name in names}
         silent = bool(clip.needing("sound")) and is_silent(power(samples))
-        yield _Decoded(number, windows, is_last=True, is_silent=silent)
+        yield _Decoded(
+            number,
+            windows,
+            is_last=True,
+            is_silent=silent,
+            lacks_face=bool(faces) and not any(faces),
+        )
 
     def _batch(self, decoded: _Decoded) -> None:
-        clip = self.clips[decoded.clip]
+        clip, recipe = self.clips[decoded.clip], self.encoders.recipe
         if decoded.is_silent:
-            self.cache.add(SILENT, clip.record.sound_key(self.encoders.recipe), np.empty((0, 1)))
+            self.cache.add(SILENT, clip.record.sound_key(recipe), np.empty((0, 1)))
         for name in clip.features:
             self.batchers[name].add(decoded.clip, decoded.pieces.get(name, ()))
             if decoded.error:
                 self.batchers[name].discard(decoded.clip)
                 self.failures[clip.record.media] = str(decoded.error)
             elif decoded.is_last:
+                if arrays := recipe.face_arrays(name):
+                    mark = np.ones((int(decoded.lacks_face), 1), np.uint8)
+                    self.cache.add(arrays.no_face, clip.record.feature_key(recipe, name), mark)
                 self.batchers[name].close(decoded.clip)
 
     def _drain(self) -> None:
@@ -161,11 +173,18 @@ class MediaPass:
             batcher.drain()
 
     def _save(self, name: str, number: int, values: np.ndarray) -> None:
-        record = self.clips[number].record
-        if np.isfinite(values).all():
-            self.cache.add(name, record.feature_key(self.encoders.recipe, name), values)
-        else:
+        record, recipe = self.clips[number].record, self.encoders.recipe
+        if not np.isfinite(values).all():
             self.failures[record.media] = NOT_FINITE.format(name)
+            return
+        key = record.feature_key(recipe, name)
+        if arrays := recipe.face_arrays(name):
+            halves = np.empty((0, 1))
+            if len(values) and (width := self.encoders[name].halves_width):
+                halves = values[:, -width:].mean(0, np.float32, keepdims=True).astype(np.float16)
+                values = values[:, :-width]
+            self.cache.add(arrays.halves, key, halves)
+        self.cache.add(name, key, values)
 
 
 def at_16_khz(chunks: list[Samples], find_voice: bool) -> np.ndarray:

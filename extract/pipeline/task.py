@@ -117,7 +117,8 @@ class ExtractionTask:
         for record in records:
             if record.content:
                 names = media_features(self.recipe, record.file, record.transcript is None)
-                lacking = {n for n in names if not cache.has(n, record.feature_key(self.recipe, n))}
+                keys = {name: record.feature_key(self.recipe, name) for name in names}
+                lacking = {n for n in names if not cache.has_feature(self.recipe, n, keys[n])}
                 if lacking:
                     lacking.update(clips[record.media].features if record.media in clips else ())
                     features = tuple(sorted(lacking))

@@ -62,7 +62,7 @@ class TextPass:
                 arrays = {self.name: states[:1], feature.extras.last: states[1:]}
             if feature.tokens:
                 arrays[feature.tokens] = ids[:, None]
-            for array in self.encoders.recipe.transcript_arrays[self.name]:
+            for array in self.encoders.recipe.clip_arrays[self.name]:
                 self.cache.add(array, key, arrays[array])
 
         batcher = Batcher(encoder, save)

@@ -1,12 +1,13 @@
 """The default decision for one set of modalities: intents and scores, from held-out clips."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mintood.train.openset.familiarity import Familiarity
+from mintood.train.openset.ridge import ViewScores
 from mintood.train.openset.rule import OOD
 from mintood.train.openset.stacking import NetworkScores, Stack, Views
 from mintood.train.openset.thresholds.cost import STAND_IN_SHARE, CostClips
@@ -54,7 +55,10 @@ class Blend:
     stack: Stack
     familiarity: Familiarity
     context_stack: Stack | None
-    """For clips with earlier utterances. These never change the score."""
+    speaker_stack: Stack | None
+    """For clips with earlier utterances, and with others of their speaker's. Neither changes the
+    score.
+    """
 
     @classmethod
     def fit(
@@ -72,20 +76,22 @@ class Blend:
         known = clips.take(clips.targets != OOD)
         scores, dev = familiarity.score(known.views, None), known.is_dev
         by_dev = dev_is_given and (dev.sum() >= ENOUGH_GIVEN_DEV or _is_lower(scores, dev))
-        stack = _fit_stack(known, by_dev, with_context=False)
+        stack = _fit_stack(known, by_dev, lambda _: [])
         of_words = known.network and known.network.familiarity
         if of_words is not None and dev.sum() >= ENOUGH_DEV_FOR_NETWORK:
             share = min(NETWORK_SHARE * stack.shares[-1], MAX_NETWORK_SHARE)
             familiarity = familiarity.with_network(share, np.asarray(of_words)[dev])
             scores, by_dev = familiarity.score(known.views, np.asarray(of_words)), True
 
-        context_stack = None
-        if (has_context := _has_context(known.views)).sum() >= ENOUGH_CLIPS:
-            context_stack = _fit_stack(known.take(has_context), by_dev, with_context=True)
+        context_stack, speaker_stack = (
+            _fit_stack(known.take(has), by_dev, more) if has.sum() >= ENOUGH_CLIPS else None
+            for more in (_context, _centred)
+            for has in [_have(more(known.views))]
+        )
         counted = dev if by_dev else np.ones(len(dev), bool)
         if (counted & ~known.has_twin).sum() >= ENOUGH_CLIPS // 2:
             counted = counted & ~known.has_twin
-        blend = cls(stack, familiarity, context_stack)
+        blend = cls(stack, familiarity, context_stack, speaker_stack)
         logits = blend.logits(known.views, known.network and known.network.logits * dev[:, None])
         is_right = logits.argmax(1) == known.targets
         if clips.is_costed.any():
@@ -101,13 +107,20 @@ class Blend:
     def reads_network_score(self) -> bool:
         return bool(self.familiarity.network_share)
 
-    def logits(self, views: Views, network: np.ndarray | None) -> np.ndarray:
-        """(clips, classes), whose softmax is calibrated. `network` has its logits."""
+    def logits(self, views: Views, network: np.ndarray | None, variety: Any = 1.0) -> np.ndarray:
+        """(clips, classes), whose softmax is calibrated. `network` has its logits. `variety` is how
+        far each clip's speaker's mean can be trusted, from 0 to 1.
+        """
         own = [*views.own.values()]
-        logits = self.stack.logits(own, network)
-        if self.context_stack and views.context:
-            in_context = self.context_stack.logits([*own, views.context], network)
-            logits = np.where(_has_context(views)[:, None], in_context, logits)
+        logits = alone = self.stack.logits(own, network)
+        additions = (
+            (self.context_stack, _context(views), 1),
+            (self.speaker_stack, _centred(views), variety),
+        )
+        for stack, more, share in additions:
+            if stack and more:
+                change = stack.logits([*own, *more], network) - alone
+                logits = logits + (share * _have(more))[:, None] * change
         return logits
 
     def parts(self) -> dict[str, Any]:
@@ -116,20 +129,30 @@ class Blend:
 
     @classmethod
     def from_parts(cls, arrays: Mapping[str, Mapping[str, np.ndarray]]) -> Self:
-        context = Stack(**arrays["context_stack"]) if "context_stack" in arrays else None
-        return cls(Stack(**arrays["stack"]), Familiarity(**arrays["familiarity"]), context)
+        names = "context_stack", "speaker_stack"
+        others = (Stack(**arrays[name]) if name in arrays else None for name in names)
+        return cls(Stack(**arrays["stack"]), Familiarity(**arrays["familiarity"]), *others)
 
 
-def _fit_stack(clips: HeldOut, by_dev: bool, with_context: bool) -> Stack:
-    views = [*clips.views.own.values()]
-    views += [clips.views.context] if with_context and clips.views.context else []
+def _fit_stack(clips: HeldOut, by_dev: bool, more: Callable[[Views], list[ViewScores]]) -> Stack:
+    views = [*clips.views.own.values(), *more(clips.views)]
     on_dev = clips.is_dev & (by_dev or bool(clips.network))
     logits = clips.network.logits if clips.network else None
     return Stack.fit(views, len(clips.views.words), clips.targets, on_dev, logits)
 
 
-def _has_context(views: Views) -> np.ndarray:
-    return np.isfinite(views.context.density) if views.context else np.zeros(0, bool)
+def _context(views: Views) -> list[ViewScores]:
+    return [views.context] if views.context else []
+
+
+def _centred(views: Views) -> list[ViewScores]:
+    return [*views.centred.values()]
+
+
+def _have(views: list[ViewScores]) -> np.ndarray:
+    """Which clips have all of these views, of which there is at least one."""
+    has = [np.isfinite(view.density) for view in views]
+    return np.all(has, 0) if has else np.zeros(0, bool)
 
 
 def _is_lower(scores: np.ndarray, is_dev: np.ndarray) -> bool:

@@ -1,7 +1,8 @@
 """The intent: the frozen classifiers' and the network's logits, stacked on held-out clips."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,15 +28,25 @@ class Views(NamedTuple):
     words: dict[str, ViewScores]
     media: dict[str, ViewScores]
     context: ViewScores | None = None
+    centred: Mapping[str, ViewScores] = MappingProxyType({})
+    """The media about their speaker's mean."""
 
     @property
     def own(self) -> dict[str, ViewScores]:
         """Those that read the clip alone."""
         return self.words | self.media
 
+    def without(self, names: Sequence[str], rows: np.ndarray) -> "Views":
+        """As if the clips in the mask `rows` lacked some views of the media."""
+        blank = {name: self.media[name].take(~rows).spread(~rows) for name in names}
+        return self._replace(media=self.media | blank)
+
     def take(self, rows: np.ndarray) -> "Views":
-        words, media = ({name: s.take(rows) for name, s in views.items()} for views in self[:2])
-        return Views(words, media, self.context and self.context.take(rows))
+        words, media, centred = (
+            {name: scores.take(rows) for name, scores in views.items()}
+            for views in (self.words, self.media, self.centred)
+        )
+        return Views(words, media, self.context and self.context.take(rows), centred)
 
 
 class NetworkScores(NamedTuple):

@@ -9,14 +9,17 @@ import numpy as np
 from mintood.runtime.labels import label_words
 from mintood.runtime.progress import progress
 from mintood.runtime.signals import check_stop
+from mintood.store.feature_set import FeatureSet
 from mintood.store.features import FEATURES
 from mintood.train.data.dataset import Dataset
 from mintood.train.data.dialogues import Context
 from mintood.train.data.draw import components
 from mintood.train.data.groups import Keys
+from mintood.train.data.speakers import Speakers
 from mintood.train.data.splits import is_apart
 from mintood.train.examples import Examples
 from mintood.train.frozen import (
+    CENTRED,
     CONTEXT,
     NGRAMS,
     FrozenClassifiers,
@@ -47,6 +50,10 @@ MAX_CLIPS, MAX_DEV_CLIPS = 10_000, 2500
 CLIPS_FOR_SMALL_CLASSES = 1000
 MAX_HELD_OUT_LOGITS = 5_000_000
 """With many classes, the held-out scores of fewer clips are kept."""
+MIN_SPEAKERS, MAX_CENTRED_ERROR = 3, 0.99
+"""A view about the speaker's mean is kept if its held-out error is below this share of the plain
+view's.
+"""
 VARIATION_CLIPS = 1000
 OF_MEDIAN, OF_LOWEST = 0.72, 0.85
 """The least variation that counts as speech, as shares of the training clips' median and first
@@ -88,10 +95,13 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
     classifiers: dict[str, KernelRidge] = {}
     scores, by_subset, stand_ins, members = {}, {}, {}, {}
     trials = plan_trials(targets, groups, kept, classes)
+    media = [name for name in names if modality_of_view(name) != "text"]
+    centred = {CENTRED.format(name): name for name in media if settings.speaker_mean}
+    speakers = Speakers(data, np.concatenate([train, dataset.dev, dataset.unknown["dev"]]))
 
     def fit(name: str, inputs: Any, present: np.ndarray) -> None:
         named, examples = _label_examples(name, dataset)
-        reads_words = modality_of_view(name) == "text"
+        reads_words = name not in centred and modality_of_view(name) == "text"
         view: NGrams | Vectors
         if name == NGRAMS:
             view = NGrams.fit([*inputs, *examples])
@@ -112,12 +122,28 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
         by_subset[name] = np.zeros((len(found.by_subset), trials.is_judged.sum(), classes), "f4")
         by_subset[name][:, present[trials.is_judged]] = found.by_subset
 
-    with progress("Frozen classifiers", len(names), "views", summary=False) as advance:
+    with progress(
+        "Frozen classifiers", len(names) + len(centred), "views", summary=False
+    ) as advance:
         for name in names:
             check_stop()
             inputs, present = read_view(name, data, rows)
             if (present[kept] & (targets[kept] != OOD)).any():
                 fit(name, inputs, present)
+            advance(1)
+        for name, plain in centred.items():
+            check_stop()
+            inputs, present = speakers.centred(plain, rows)
+            is_judged = present[kept] & (targets[kept] != OOD)
+            if len(speakers.members) >= MIN_SPEAKERS and is_judged.sum() >= ENOUGH_CLIPS:
+                fit(name, inputs, present)
+                errors = (
+                    _error(scores[x].take(is_judged), targets[kept][is_judged])
+                    for x in (name, plain)
+                )
+                if next(errors) > MAX_CENTRED_ERROR * next(errors):
+                    del classifiers[name], scores[name], stand_ins[name]
+                del members[name], by_subset[name]
             advance(1)
     if context.earlier.size and classifiers.keys() & {"sentence", "text"}:
         inputs, present = read_context(classifiers, data, rows, context)
@@ -126,9 +152,21 @@ def fit_frozen(dataset: Dataset, settings: Settings, context: Context) -> Fitted
     consecutive = dataset.keys.dialogues.are_consecutive(dataset.train)
     labels = np.array([*dataset.labels, UNKNOWN], object)[targets].tolist()
     examples = Examples.of(data, rows, labels, members)
-    frozen = FrozenClassifiers(classifiers, consecutive, _min_variation(dataset), examples)
     sizes = np.bincount(targets[targets != OOD])
+    facts = consecutive, _min_variation(dataset), sizes / sizes.sum(), _has_faces(data, rows)
+    frozen = FrozenClassifiers(classifiers, *facts, examples)
     return FittedFrozen(frozen, rows[kept], scores, sizes, rows, trials, by_subset, stand_ins)
+
+
+def _error(scores: ViewScores, targets: np.ndarray) -> float:
+    return float(
+        ((scores.logits - (targets[:, None] == np.arange(scores.logits.shape[1]))) ** 2).sum()
+    )
+
+
+def _has_faces(data: FeatureSet, rows: np.ndarray) -> bool:
+    lacking, pictures = ((data.steps(name)[rows] > 0).sum() for name in ("no_face", "video"))
+    return bool(2 * lacking < pictures)
 
 
 def _for_view(trials: Trials, present: np.ndarray, names: int) -> Trials:
@@ -140,10 +178,10 @@ def _for_view(trials: Trials, present: np.ndarray, names: int) -> Trials:
 def _view_names(dataset: Dataset, settings: Settings) -> list[str]:
     features = [*dataset.features("network"), *dataset.features("probe")]
     names = [name for name in features if getattr(settings, FEATURES[name].setting)]
+    recipe, own = dataset.data.recipe, [*names]
     names += [NGRAMS] * ("text" in names)
-    names += [
-        found.last for n in features if n in names and (found := dataset.data.recipe.extras(n))
-    ]
+    names += [extras.last for extras in map(recipe.extras, own) if extras]
+    names += [arrays.halves for arrays in map(recipe.face_arrays, own) if arrays]
     # Beside a sentence encoder, the mean of the network's text input adds nothing.
     return [name for name in names if name != "text" or "sentence" not in names]
 
