@@ -102,7 +102,7 @@ def _with_preset(recipe: Recipe, preset: str) -> Recipe:
             continue  # it only adds: a store's other features may have taken days
         if feature.follows and preset != "best" and not old.is_following(name):
             continue  # to gain or change it, each of the store's sources must be extracted again
-        if feature.role == "probe" and not had and preset != "best":
+        if feature.beside and not had and preset != "best":
             continue  # the same holds
         for option, value in feature.implied.items() if had else ():
             config = {k: v for k, v in config.items() if k != option or v == value}

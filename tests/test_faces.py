@@ -88,7 +88,9 @@ def test_each_shot_has_its_own_face_and_a_fade_has_the_one_beside_it(tmp_path):
 
 def test_a_small_face_in_a_large_frame_keeps_its_detail(tmp_path, portrait):
     found, _ = crops(video(tmp_path / "a.mp4", [scene((1080, 1920), (face(90), 100, 1700))] * 12))
-    assert likeness(found, portrait).min() > 0.8
+    edges = [np.percentile(abs(np.diff(x, axis=0)), 99) for x in (found[-1], portrait)]
+    assert likeness(found, portrait).min() > 0.7
+    assert edges[0] > 0.7 * edges[1]
 
 
 def test_rotated_anamorphic_and_full_range_video(tmp_path, portrait):

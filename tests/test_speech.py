@@ -8,7 +8,8 @@ import pytest
 from synthetic import clip, ffmpeg, table
 
 from mintood.extract import Encoders, Options, extract, preview
-from mintood.extract.encoders.speech import Transcriber, _Decoder
+from mintood.extract.encoders.speech import Transcriber
+from mintood.extract.encoders.whisper_decoder import Decoding
 from mintood.extract.media.decode import DecodeRequest, decode
 from mintood.extract.media.downmix import downmix
 from mintood.extract.media.pauses import STEP, find_utterances
@@ -107,16 +108,16 @@ def test_short_phrases_take_the_sets_language(tmp_path, options, monkeypatch):
         english, russian = (transcriber.languages[f"<|{code}|>"] for code in ("en", "ru"))
         given = []
 
-        def step(self, tokens, call=_Decoder.__call__):
+        def step(self, tokens, call=Decoding.__call__):
             given.append(tokens)
             logits = call(self, tokens)
             logits[:, russian] = logits[:, english] + lead
             return logits
 
         with monkeypatch.context() as patch:
-            patch.setattr(_Decoder, "__call__", step)
+            patch.setattr(Decoding, "__call__", step)
             transcriber([samples])
-        return {english: "en", russian: "ru"}[given[1].item()]
+        return {english: "en", russian: "ru"}[given[1][0, 0].item()]
 
     assert [language({}, 1), language({}, 7), language({"usual_language": None}, 1)] == [
         "en",

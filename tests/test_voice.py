@@ -33,8 +33,7 @@ def test_it_is_whispers_encoder_whatever_its_batch_mates(tmp_path, tiny):
         sounds[0], sampling_rate=16000, return_tensors="pt"
     )
     theirs = transformers.WhisperModel.from_pretrained(folder).encoder(inputs.input_features)[0]
-    *_, ours = encoder.encoder.layers(sounds[:1], 1500)
-    torch.testing.assert_close(encoder.encoder.network.layer_norm(ours), theirs, atol=1e-3, rtol=0)
+    torch.testing.assert_close(encoder.encoder(sounds[:1], 1500), theirs, atol=1e-3, rtol=0)
     assert cosine(store["long.wav"].voice, store["short.wav"].voice) < 0.999
     with pytest.raises(MintoodError, match="Give --voice-model a Whisper one"):
         extract(tmp_path / "in", tmp_path / "a.h5", Options(voice_model=tiny["audio_model"]))

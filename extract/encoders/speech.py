@@ -1,29 +1,35 @@
 """Sound to words, through Whisper."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from torch import Tensor
+from transformers import AutoTokenizer, WhisperForConditionalGeneration
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from mintood.extract.encoders.batching import Pending
+from mintood.extract.encoders.whisper import SAMPLES_PER_STEP, WhisperEncoder, whisper_config
+from mintood.extract.encoders.whisper_decoder import Decoding, WhisperDecoder
 from mintood.extract.media.decode import SAMPLE_RATE
 from mintood.runtime.errors import UsageError
-from mintood.runtime.hardware import BatchLimit, Hardware
+from mintood.runtime.hardware import BatchLimit, Hardware, to_device, to_host_async
 from mintood.runtime.pretrained import load_pretrained, loading
 from mintood.store.recipe import Config
 
 WINDOW = 30 * SAMPLE_RATE
+MIN_SILENCE = 2 * SAMPLE_RATE
+"""After a piece in a `short_window`. With less, Whisper does not know where to stop."""
 STEP = SAMPLE_RATE // 20
 NO_SPEECH = 0.6
 """Past this probability, as in Whisper's own transcriber, a window holds no speech."""
 TOKENS_PER_SECOND = 15
 """More than anyone speaks. It ends the loops that Whisper falls into."""
+TOKENS_BETWEEN_WAITS = 8
+"""A GPU is asked only so often which pieces have ended."""
 HEAD_START = 6.0
 """In log-odds, for the store's usual language, over a window of a second. A longer one tells more,
 and has this divided by its seconds.
@@ -32,24 +38,29 @@ and has this divided by its seconds.
 
 class Transcriber:
     def __init__(self, folder: Path, recipe: Config, hardware: Hardware) -> None:
+        config = whisper_config(folder, recipe["model"].name, "--transcribe")
         with loading(folder):
-            self.processor = WhisperProcessor.from_pretrained(folder, local_files_only=True)
-        self.model = load_pretrained(folder, WhisperForConditionalGeneration, dtype=hardware.dtype)
-        hardware.move(self.model)
-        self.config = self.model.generation_config
-        self.languages = getattr(self.config, "lang_to_id", {})
-        if not getattr(self.config, "is_multilingual", False):
-            self.languages = {}
-        if (language := recipe["language"]) and self.languages:
-            code = TO_LANGUAGE_CODE.get(language.lower(), language.lower())
-            if (token := f"<|{code}|>") not in self.languages:
-                raise UsageError(f"Whisper has no language {language!r}. Try en, de or zh.")
-            self.languages = {token: self.languages[token]}
-        usual = f"<|{recipe.get('usual_language')}|>"
-        self.is_usual = [token == usual for token in self.languages]
-        self.prompt = self._prompt(recipe.get("vocabulary", ()))
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        model = load_pretrained(folder, WhisperForConditionalGeneration, dtype=hardware.dtype)
+        hardware.move(model)
+        self.encoder = WhisperEncoder(folder, model.model.encoder, hardware)
+        self.decoder = WhisperDecoder(model)
+        self.config, self.max_positions = model.generation_config, config.max_target_positions
         self.hardware = hardware
-        self.limit = BatchLimit(hardware.batch_size(64, 4))
+        self.limit = BatchLimit(hardware.batch_size(128, 12))
+        self.short_window = int(recipe.get("short_window", 30) * SAMPLE_RATE)
+
+        self.languages = _languages(self.config, recipe["language"])
+        usual = f"<|{recipe.get('usual_language')}|>"
+        self.is_usual = self._tensor([token == usual for token in self.languages])
+        self.language_ids = self._tensor([*self.languages.values()])
+        self.prompt = self._prompt(recipe.get("vocabulary", ()))
+        self.suppressed, self.suppressed_at_first = (
+            self._tensor(
+                np.where(np.isin(range(self.config.eos_token_id + 1), ids), -np.inf, 0)
+            ).float()
+            for ids in (self.config.suppress_tokens or [], self.config.begin_suppress_tokens or [])
+        )
 
     def windows(self, samples: np.ndarray) -> list[np.ndarray]:
         """Cut a clip where it is quietest, and leave out what is silence or a steady noise."""
@@ -66,93 +77,123 @@ class Transcriber:
         """Each language's probability, summed over the pieces that hold speech."""
         if not self.languages:
             return Counter()
-        logits = _Decoder(self.model, self._encode(pieces))(self.config.decoder_start_token_id)
-        votes = logits[~self._has_no_speech(logits)][:, [*self.languages.values()]].softmax(1)
+        first = [
+            self._start(self._encode(pieces, rows, size), 1)[1]
+            for rows, size in self._by_window(pieces)
+        ]
+        logits = torch.cat(first)
+        votes = logits[~self._has_no_speech(logits)][:, self.language_ids].softmax(1)
         codes = (token.strip("<|>") for token in self.languages)
         return +Counter(dict(zip(codes, votes.sum(0).tolist(), strict=True)))
 
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
         """Each result is UTF-8, as uint8 of (bytes, 1)."""
-        encoded = self._encode(pieces)
-        tokens = self._greedy(encoded, [len(piece) / SAMPLE_RATE for piece in pieces])
-        texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
-        return lambda: [np.frombuffer(text.encode(), np.uint8)[:, None] for text in texts]
+        groups = []
+        for rows, size in self._by_window(pieces):
+            seconds = np.array([len(pieces[row]) / SAMPLE_RATE for row in rows])
+            tokens = self._greedy(self._encode(pieces, rows, size), seconds)
+            groups.append((rows, to_host_async(tokens)))
+
+        def wait() -> list[np.ndarray]:
+            found = {row: own for rows, get in groups for row, own in zip(rows, get(), strict=True)}
+            tokens = (found[row][found[row] != self.config.eos_token_id] for row in sorted(found))
+            texts = (self.tokenizer.decode(own.tolist()).encode() for own in tokens)
+            return [np.frombuffer(text, np.uint8)[:, None] for text in texts]
+
+        return wait
 
     def _prompt(self, vocabulary: Sequence[str]) -> list[int]:
         """The terms as what was said before the clip, which Whisper then spells alike."""
         if not vocabulary:
             return []
-        tokenizer = self.processor.tokenizer
+        tokenizer = self.tokenizer
         words = f" {', '.join(vocabulary)}."
         tokens = tokenizer.encode(words, add_special_tokens=False, split_special_tokens=True)
-        if len(tokens) > (limit := self.model.config.max_target_positions // 2 - 1):
+        if len(tokens) > (limit := self.max_positions // 2 - 1):
             raise UsageError(
                 f"The vocabulary takes {len(tokens):,} tokens, and Whisper reads {limit}. Keep the "
                 "terms that it gets wrong."
             )
         return [tokenizer.convert_tokens_to_ids("<|startofprev|>"), *tokens]
 
-    def _encode(self, pieces: Sequence[np.ndarray]) -> torch.Tensor:
-        device, dtype = self.hardware.device, self.hardware.dtype
-        spectra = self.processor.feature_extractor(
-            list(pieces), sampling_rate=SAMPLE_RATE, return_tensors="pt", device=str(device)
-        ).input_features.to(device, dtype)
-        return self.model.get_encoder()(spectra).last_hidden_state
+    def _by_window(self, pieces: Sequence[np.ndarray]) -> Iterator[tuple[list[int], int]]:
+        """Positions in `pieces`, and the samples that those are padded to, by their own length."""
+        short = self.short_window
+        sizes = [short if len(piece) + MIN_SILENCE <= short else WINDOW for piece in pieces]
+        for size in set(sizes):
+            yield [row for row, own in enumerate(sizes) if own == size], size
 
-    def _has_no_speech(self, first_logits: torch.Tensor) -> torch.Tensor:
+    def _encode(self, pieces: Sequence[np.ndarray], rows: list[int], size: int) -> Tensor:
+        count = len(rows) if self.hardware.is_gpu else 1  # a CPU's cache holds no more
+        batches = (
+            [pieces[row] for row in rows[at : at + count]] for at in range(0, len(rows), count)
+        )
+        return torch.cat([self.encoder(batch, size // SAMPLES_PER_STEP) for batch in batches])
+
+    def _tensor(self, values: Any) -> Tensor:
+        return to_device(np.array(values), self.hardware.device)
+
+    def _start(self, encoded: Tensor, max_tokens: int) -> tuple[Decoding, Tensor]:
+        """Also gives the first logits, which tell the language and whether there is speech."""
+        step = Decoding(self.decoder, encoded, max_tokens)
+        return step, step(self._tensor([[self.config.decoder_start_token_id]] * len(encoded)))
+
+    def _has_no_speech(self, first_logits: Tensor) -> Tensor:
         return first_logits.softmax(1)[:, self.config.no_timestamps_token_id - 1] > NO_SPEECH
 
-    def _greedy(self, encoded: torch.Tensor, seconds: list[float]) -> list[list[int]]:
-        """`generate` would hide the no-speech score, and has one token limit for a whole batch."""
-        config, device = self.config, encoded.device
-        step = _Decoder(self.model, encoded)
-        logits = step(config.decoder_start_token_id)
-        finished = self._has_no_speech(logits)
+    def _opening(self, first_logits: Tensor, seconds: np.ndarray) -> Tensor:
+        """(pieces, tokens): those between the start and the words."""
+        config, count = self.config, len(seconds)
+        if not self.languages:
+            return self._tensor([[config.no_timestamps_token_id]] * count)
+        leads = self._tensor(HEAD_START / seconds.clip(1))[:, None] * self.is_usual
+        languages = self.language_ids[(first_logits[:, self.language_ids] + leads).argmax(1)]
+        rest = [config.task_to_id["transcribe"], config.no_timestamps_token_id]
+        return torch.cat([languages[:, None], self._tensor([rest] * count)], 1)
+
+    def _greedy(self, encoded: Tensor, seconds: np.ndarray) -> Tensor:
+        """(pieces, tokens), padded with the end token. `generate` would hide the no-speech score,
+        and has one token limit for a whole batch.
+        """
+        end, room = self.config.eos_token_id, self.max_positions - 5 - len(self.prompt)
+        limits = (np.ceil(seconds * TOKENS_PER_SECOND).astype(int) + 4).clip(max=room)
+        step, logits = self._start(encoded, len(self.prompt) + 4 + limits.max())
+        finished, opening = self._has_no_speech(logits), self._opening(logits, seconds)
         if self.prompt:  # only now, since it would sway the language and the no-speech score
-            step = _Decoder(self.model, encoded)
-            step([*self.prompt, config.decoder_start_token_id])
-        if self.languages:
-            languages = torch.tensor(list(self.languages.values()), device=device)
-            leads = torch.tensor([HEAD_START / max(x, 1) for x in seconds], device=device)
-            odds = logits[:, languages] + leads[:, None] * torch.tensor(
-                self.is_usual, device=device
-            )
-            step(languages[odds.argmax(1)])
-            step(config.task_to_id["transcribe"])
-        logits = step(config.no_timestamps_token_id)
-        logits[:, config.begin_suppress_tokens or []] = -math.inf
+            step.length = 0
+            step(self._tensor([[*self.prompt, self.config.decoder_start_token_id]] * len(seconds)))
+        logits = step(opening)[:, : end + 1] + self.suppressed_at_first
 
-        end = config.eos_token_id
-        max_tokens = [math.ceil(length * TOKENS_PER_SECOND) + 4 for length in seconds]
-        allowed = torch.tensor(max_tokens, device=device)
-        tokens = []
-        for count in range(1, self.model.config.max_target_positions - 4 - len(self.prompt)):
-            logits[:, config.suppress_tokens or []] = -math.inf
-            tokens.append(logits[:, : end + 1].argmax(1).masked_fill(finished, end))
-            finished |= (tokens[-1] == end) | (count >= allowed)
-            if finished.all():
-                break
-            logits = step(tokens[-1])
-        return torch.stack(tokens, 1).tolist()
+        tokens = torch.full((len(seconds), limits.max()), end, device=encoded.device)
+        rows, allowed = self._tensor(range(len(seconds))), self._tensor(limits)
+        period = TOKENS_BETWEEN_WAITS if self.hardware.is_gpu else 1
+        for count in range(1, limits.max() + 1):
+            latest = (logits + self.suppressed).argmax(1).masked_fill(finished, end)
+            tokens[rows, count - 1] = latest
+            finished |= (latest == end) | (allowed <= count)
+            if count % period == 0 or count == limits.max():
+                if not len(going := np.flatnonzero(~to_host_async(finished)())):
+                    break
+                if len(going) <= 0.75 * len(rows):
+                    step.keep(kept := self._tensor(going))
+                    rows, allowed, finished, latest = (
+                        x[kept] for x in (rows, allowed, finished, latest)
+                    )
+            logits = step(latest[:, None])[:, : end + 1]
+        return tokens
 
 
-class _Decoder:
-    """Whisper's decoder for one batch, which remembers the tokens that it was given."""
-
-    def __init__(self, model: Any, encoded: torch.Tensor) -> None:
-        self.model, self.encoded, self.cache = model, encoded, None
-
-    def __call__(self, tokens: torch.Tensor | list[int] | int) -> torch.Tensor:
-        """The next logits, after a token for each piece, or the same one or more for all."""
-        ids = torch.as_tensor(tokens, device=self.encoded.device)
-        ids = (
-            ids[:, None] if torch.is_tensor(tokens) else ids.expand(len(self.encoded), ids.numel())
-        )
-        # By position, since releases of transformers name the cache differently.
-        found = self.model.model.decoder(ids, None, self.encoded, self.cache, use_cache=True)
-        states, self.cache = found[:2]
-        return self.model.proj_out(states[:, -1]).float()
+def _languages(config: Any, language: str | None) -> dict[str, int]:
+    """The ids of the languages' tokens to choose from. None for a model of English alone."""
+    if not getattr(config, "is_multilingual", False):
+        return {}
+    if not language:
+        return config.lang_to_id
+    token = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
+    if token not in config.lang_to_id:
+        raise UsageError(f"Whisper has no language {language!r}. Try en, de or zh.")
+    return {token: config.lang_to_id[token]}
 
 
 def _loudness(samples: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ from timm.models.swin_transformer import SwinTransformerBlock, window_partition
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mintood.extract.encoders.linear import Linear
+
 KEYS_ALIGNED_TO = 32
 """A window's 49 keys are padded to 64: softmax is twice as fast over whole vector registers."""
 
@@ -23,30 +25,6 @@ def _is_regular(block: Any) -> bool:
     """Whether its picture has one size, which whole windows cover."""
     padded = any(map(operator.mod, block.input_resolution, block.window_size))
     return not (padded or block.dynamic_mask)
-
-
-class Linear(nn.Module):
-    """On a CPU, oneDNN gets the weights once, in its own layout, and applies GELU as it goes."""
-
-    def __init__(self, linear: nn.Linear, gelu: bool = False) -> None:
-        super().__init__()
-        self.weight, self.bias, self.gelu = linear.weight.detach(), linear.bias, gelu
-        if _suits_onednn(self.weight):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
-
-    def forward(self, values: Tensor) -> Tensor:
-        if self.weight.is_mkldnn:
-            after: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(values, self.weight, self.bias, *after)
-        values = F.linear(values, self.weight, self.bias)
-        return F.gelu(values) if self.gelu else values
-
-
-def _suits_onednn(weight: Tensor) -> bool:
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
-        return False
-    is_bf16 = weight.dtype == torch.bfloat16
-    return weight.dtype == torch.float32 or (is_bf16 and torch.cpu._is_avx512_bf16_supported())
 
 
 class Block(nn.Module):

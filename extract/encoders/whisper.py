@@ -1,5 +1,6 @@
 """Whisper's encoder on sound of any length up to 30 s. transformers' own pads all to that."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoConfig, WhisperFeatureExtractor
 
+from mintood.extract.encoders.linear import Linear
 from mintood.runtime.errors import MintoodError
 from mintood.runtime.hardware import Hardware, empty_on_host, to_device
 from mintood.runtime.pretrained import loading
@@ -31,9 +33,15 @@ class WhisperEncoder:
         with loading(folder):
             extractor = WhisperFeatureExtractor.from_pretrained(folder, local_files_only=True)
         hardware.move(network)
+        for layer in network.layers:
+            layer.fc1, layer.activation_fn = Linear(layer.fc1, gelu=True), torch.nn.Identity()
+            layer.fc2 = Linear(layer.fc2)
         self.network, self.hardware = network, hardware
         self.filters = torch.tensor(extractor.mel_filters.T).to(hardware.device, torch.float32)
         self.window = torch.hann_window(extractor.n_fft, device=hardware.device)
+
+    def __call__(self, pieces: Sequence[np.ndarray], steps: int) -> Tensor:
+        return self.network.layer_norm(deque(self.layers(pieces, steps), maxlen=1)[0])
 
     def layers(
         self, pieces: Sequence[np.ndarray], steps: int, mask: Tensor | None = None
