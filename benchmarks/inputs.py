@@ -1,10 +1,12 @@
 """What the benchmarks run on: encoders with random weights, clips, and a store."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import imageio_ffmpeg
+import joblib
 import numpy as np
 import transformers
 
@@ -12,20 +14,23 @@ from mintood.extract import Encoders, Options
 from mintood.extract.pipeline.text_pass import TextPass
 from mintood.extract.recipes import choose_recipe, pin_models
 from mintood.store import Recipe
-from mintood.store.features import MODALITIES
 from mintood.store.publish import build_index, publish
 from mintood.store.record import Record
 from mintood.store.shards import Shards
 
 WORDS = [f"w{number}" for number in range(1000)]
+FACE = Path(__file__).with_name("face.png")
+"""A drawing that the detector takes for a real one."""
 
 
 def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
-    """Models with random weights, of the default sizes or tiny, by modality."""
+    """Models with random weights, of the default sizes or tiny, by feature."""
     layers: dict[str, Any] = {}
     convolutions: dict[str, Any] = {}
     swin: dict[str, Any] = {"embed_dim": 128, "depths": [2, 2, 18, 2], "num_heads": [4, 8, 16, 32]}
+    whisper = {"d_model": 512, "layers": 6, "attention_heads": 8, "ffn_dim": 2048}
     if tiny:
+        whisper = {"d_model": 16, "layers": 4, "attention_heads": 2, "ffn_dim": 32}
         layers = {
             "hidden_size": 32,
             "num_hidden_layers": 2,
@@ -51,27 +56,37 @@ def save_encoders(folder: Path, tiny: bool = False) -> dict[str, str]:
     transformers.SwinModel(config).save_pretrained(folder / "video")
     processor = transformers.ViTImageProcessor(size=config.image_size, resample=3)
     processor.save_pretrained(folder / "video")
-    return {name: str(folder / name) for name in MODALITIES}
+    sizes: dict[str, Any] = {"d_model": whisper.pop("d_model")}
+    sizes |= {f"{part}_{key}": whisper[key] for part in ("encoder", "decoder") for key in whisper}
+    transformers.WhisperModel(transformers.WhisperConfig(**sizes)).save_pretrained(folder / "voice")
+    transformers.WhisperFeatureExtractor().save_pretrained(folder / "voice")
+    return {name: str(folder / name) for name in ("text", "video", "audio", "voice")}
 
 
-def random_recipe(models: dict[str, str], preset: str) -> Recipe:
+def random_recipe(models: dict[str, str], preset: str, **given: Any) -> Recipe:
     """A preset's recipe, on models that need no download."""
-    given: dict[str, Any] = {f"{name}_model": folder for name, folder in models.items()}
-    recipe = choose_recipe(options := Options(preset=preset, transcribe="never", **given), None)
-    return pin_models(recipe, recipe.stored, options)
+    names = models.keys() & Recipe.preset(preset).features
+    given = {f"{name}_model": models[name] for name in names} | {"transcribe": "never"} | given
+    recipe = choose_recipe(options := Options(preset=preset, **given), None)
+    return pin_models(recipe, recipe.features, options)
 
 
 def make_clips(folder: Path, count: int, size: str = "1280x720", seconds: float = 3) -> list[Path]:
-    """H.264 with AAC, each with its own sound and a transcript."""
+    """H.264 with AAC, of a swaying face on a test card. Each has its own sound and a transcript."""
     folder.mkdir()
     ffmpeg = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error"]
     picture, clips = folder / ".picture.mp4", [folder / f"{number}.mp4" for number in range(count)]
-    source = f"-f lavfi -i testsrc2=size={size}:rate=25 -t {seconds} -pix_fmt yuv420p"
-    subprocess.run([*ffmpeg, *source.split(), picture], check=True)
-    for number, clip in enumerate(clips):
+    scene = f"testsrc2=size={size}:rate=25[card];[card][0]overlay=W/3+20*sin(3*t):H/5"
+    options = f"-filter_complex {scene} -t {seconds} -pix_fmt yuv420p"
+    subprocess.run([*ffmpeg, "-i", FACE, *options.split(), picture], check=True)
+
+    def add_sound(number: int, clip: Path) -> None:
         sound = f"-f lavfi -i sine={200 + number} -t {seconds} -c:v copy"
         subprocess.run([*ffmpeg, "-i", picture, *sound.split(), clip], check=True)
         clip.with_suffix(".txt").write_text(" ".join(WORDS[number % 990 :][:9]))
+
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        [*pool.map(add_sound, range(count), clips)]
     return clips
 
 
@@ -84,6 +99,8 @@ def make_store(
         "video": (recipe["video"]["fps"] or 24, encoders["video"].model.num_features),
         "audio": (50 / recipe["audio"]["pool"], encoders["audio"].model.config.hidden_size),
     }
+    if "voice" in recipe.stored:  # one step for each 20 s
+        streams["voice"] = 1 / 20, 4 * encoders["voice"].encoder.network.config.d_model
     with Shards(path) as shards:
         for number, split in enumerate(["train"] * count + ["dev", "test"] * held_out):
             scale = rng.gamma(3, 1 / 3)

@@ -1,5 +1,6 @@
 """What the benchmarks share: their inputs, made when first needed, and a stopwatch."""
 
+import copy
 import shutil
 import statistics
 import subprocess
@@ -30,7 +31,7 @@ class Figure(NamedTuple):
 
     def __str__(self) -> str:
         rates = f"{self.baseline:>12,.3f}{self.ours:>12,.3f}"
-        return f"{self.work:<26}{self.against:<32}{rates}{self.ours / self.baseline:>9.2f}x"
+        return f"{self.work:<26}{self.against:<34}{rates}{self.ours / self.baseline:>9.2f}x"
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -61,6 +62,7 @@ class Bench:
     """The user's clips. With none, they are generated."""
     device: str
     precision: str
+    whisper: str
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -72,7 +74,15 @@ class Bench:
 
     @cached_property
     def encoders(self) -> Encoders:
-        return Encoders(random_recipe(self.models, "default"), self.device, self.precision)
+        """The default recipe's, with `--crop center`."""
+        recipe = random_recipe(self.models, "default").changed("video", crop="center")
+        return Encoders(recipe, self.device, self.precision)
+
+    @cached_property
+    def face_encoders(self) -> Encoders:
+        encoders = copy.copy(self.encoders)
+        encoders.use(encoders.recipe.changed("video", crop="face"))
+        return encoders
 
     @cached_property
     def paper_encoders(self) -> Encoders:

@@ -2,9 +2,11 @@
 
 import subprocess
 import time
+import timeit
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import imageio_ffmpeg
 import joblib
@@ -42,6 +44,33 @@ def extraction(clips: Sequence[Path], device: torch.device, fps: int | None = No
         wavlm(piped(clip, "-f f32le -ar 16000 -ac 1", torch.float32)[None])[0].cpu()
         ends.append(time.perf_counter())
     return len(clips) / (ends[-1] - ends[0])
+
+
+@torch.inference_mode()
+def swin(frames: int, device: torch.device) -> float:
+    """Clips of so many frames, from memory."""
+    network = timm.create_model(SWIN, num_classes=0).to(device).eval()
+    pixels = torch.rand(frames, 3, 224, 224, device=device)
+    return 1 / min(timeit.repeat(lambda: network(pixels).cpu(), number=1, repeat=3))
+
+
+def sound(clip: Path) -> np.ndarray:
+    options = "-f", "f32le", "-ar", "16000", "-ac", "1", "pipe:"
+    return np.frombuffer(subprocess.check_output([*_decoder(clip), *options]), np.float32)
+
+
+def transcription(folder: Path, sounds: Sequence[np.ndarray], device: torch.device) -> float:
+    """Greedy, and told the language."""
+    transformers.logging.set_verbosity_error()
+    whisper: Any = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
+    extractor, ends = transformers.WhisperFeatureExtractor.from_pretrained(folder), []
+    whisper.to(device)
+    for samples in (sounds[0], *sounds):  # the first warms up
+        spectra = extractor(samples, sampling_rate=16000, return_tensors="pt").input_features
+        most = min(15 * len(samples) // 16000 + 4, 440)
+        whisper.generate(spectra.to(device), language="en", max_new_tokens=most).cpu()
+        ends.append(time.perf_counter())
+    return len(sounds) / (ends[-1] - ends[0])
 
 
 def decoding(clips: Sequence[Path]) -> float:

@@ -9,6 +9,7 @@ import extraction
 import joblib
 import prediction
 import training
+import transcription
 from measure import Bench
 
 from mintood.runtime.command import Command
@@ -16,7 +17,10 @@ from mintood.runtime.options import hardware_options
 
 PARTS = {
     "extraction": extraction.figures,
+    "decoding": extraction.idle_figures,
+    "swin": extraction.swin_figures,
     "paper-extraction": extraction.paper_figures,
+    "transcription": transcription.figures,
     "training": training.figures,
     "batches": training.batch_figures,
     "prediction": prediction.figures,
@@ -26,17 +30,22 @@ PARTS = {
 @click.command(cls=Command)
 @click.argument("source", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(PARTS)), help="By default, all.")
+@click.option(
+    "--whisper", default="openai/whisper-base", metavar="MODEL", help="To transcribe with."
+)
 @hardware_options
-def main(source: Path | None, only: tuple[str, ...], device: str, precision: str) -> None:
+def main(
+    source: Path | None, only: tuple[str, ...], whisper: str, device: str, precision: str
+) -> None:
     """Time mintood on the videos with sound in SOURCE, or on generated ones of 3 s in 720p.
 
-    The encoders have the default sizes and random weights, so nothing is downloaded.
+    The encoders have the default sizes and random weights, so only Whisper is downloaded.
     """
     logging.getLogger("mintood").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), source, device, precision)
+        bench = Bench(Path(scratch), source, device, precision, whisper)
         click.echo(f"{bench.hardware}, {joblib.cpu_count()} cores. Rates are clips a second.")
-        click.echo(f"{'Work':<26}{'Against':<32}{'Baseline':>12}{'Ours':>12}{'Ratio':>10}")
+        click.echo(f"{'Work':<26}{'Against':<34}{'Baseline':>12}{'Ours':>12}{'Ratio':>10}")
         for name in only or PARTS:
             for figure in PARTS[name](bench):
                 click.echo(figure)

@@ -92,6 +92,23 @@ def save_voice_model(folder):
     return str(folder)
 
 
+def save_transcriber(folder, text_model):
+    """A Whisper of one language that babbles in `text_model`'s words."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(text_model)
+    tokenizer.save_pretrained(folder)
+    end = len(tokenizer)
+    ids = {"eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": end + 1}
+    config = transformers.AutoConfig.from_pretrained(save_voice_model(folder))
+    config.update(ids | {"vocab_size": end + 4, "begin_suppress_tokens": None})
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
+    transformers.GenerationConfig(**ids, no_timestamps_token_id=end + 3).save_pretrained(folder)
+    return str(folder)
+
+
 def ffmpeg(*arguments):
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-y", *map(str, arguments)]
     subprocess.run(command, check=True)
