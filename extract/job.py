@@ -22,6 +22,7 @@ from mintood.extract.pipeline.task import (
 from mintood.extract.plan import Plan, make_plan
 from mintood.extract.recipes import choose_recipe, pin_models
 from mintood.extract.summary import Summary, summarize
+from mintood.extract.unchanged import result_if_unchanged
 from mintood.extract.update import next_index, only_other_sources_changed
 from mintood.runtime.errors import format_list
 from mintood.runtime.files import real_path
@@ -59,7 +60,10 @@ def extract(
 
     part, count = options.part or (0, 1)
     rows = split_rows(plan.rows, count)[part] if count > 1 else plan.rows
-    result = _run(ExtractionTask(rows, plan.recipe, options), out, encoders)
+    task, shards = ExtractionTask(rows, plan.recipe, options), Shards(out)
+    if count == 1 and (same := result_if_unchanged(plan, task, shards, out)):
+        return summarize(plan, same, shards, len(rows))
+    result = _run(task, out, encoders)
     result.log_failures()
     failures = result.failures
 

@@ -110,10 +110,13 @@ def _frame_rate(value: Any) -> float | None:
     return None if value == "all" else float(value)
 
 
-def _crop(value: Any) -> str:
-    if (crop := str(value).lower().replace("centre", "center")) not in ("face", "center"):
-        raise ValueError("must be face or center")
-    return crop
+def _either(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if (choice := str(value).lower().replace("centre", "center")) not in choices:
+            raise ValueError(f"must be {' or '.join(choices)}")
+        return choice
+
+    return parse
 
 
 def _layer_range(value: Any) -> tuple[int, int]:
@@ -149,16 +152,27 @@ FEATURES = {
         role="network",
         presets={
             "default": {"model": "microsoft/swin-base-patch4-window7-224"}
-            | {"fps": 4.0, "crop": "face"},
-            "paper": {"fps": None, "crop": "center"},
+            | {"fps": 4.0, "crop": "face", "decode": "reference"},
+            "paper": {"fps": None, "crop": "center", "decode": "all"},
             "small": {"model": "timm/swin_tiny_patch4_window7_224.ms_in1k", "fps": 2.0},
         },
         flags={
             "fps": Flag("fps", "N|all", "Frames a second.", _frame_rate, "all"),
-            "crop": Flag("crop", "face|center", "The speaker's face, or the centre.", _crop),
+            "crop": Flag(
+                "crop",
+                "face|center",
+                "The speaker's face, or the centre.",
+                _either("face", "center"),
+            ),
+            "decode": Flag(
+                "decode",
+                "reference|all",
+                "Only the pictures that others refer to, or all.",
+                _either("reference", "all"),
+            ),
         },
         face_arrays=FaceArrays(no_face="no_face", halves="face_halves"),
-        implied={"crop": "center"},
+        implied={"crop": "center", "decode": "all"},
     ),
     "audio": Feature(
         input="sound",
@@ -213,7 +227,8 @@ FEATURES = {
         encoder="mintood.extract.encoders.speech.Transcriber",
         role="transcriber",
         presets={
-            "default": {"model": "openai/whisper-base", "language": None, "usual_language": None},
+            "default": {"model": "openai/whisper-base", "language": None, "usual_language": None}
+            | {"short_windows": (6, 10, 15), "sure_log_prob": -0.5},
             "small": {"model": "openai/whisper-tiny"},
         },
         flags={

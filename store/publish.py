@@ -54,7 +54,7 @@ def publish(path: Path, index: Index, listed_ns: int, base: Stamp | None) -> boo
     content, stamp = index.to_hdf5(listed_ns)
     current = read_stamp(path)
     if current and current.digest == stamp.digest:
-        _mark_finished(path)
+        mark_finished(path)
         return False
     if current and current != base and current.listed_ns > listed_ns:
         newer = Index.read(path)
@@ -66,7 +66,7 @@ def publish(path: Path, index: Index, listed_ns: int, base: Stamp | None) -> boo
             "features are kept: run it again if its source is the one that you want."
         )
     write_atomically(path, content)
-    _mark_finished(path)
+    mark_finished(path)
     return True
 
 
@@ -75,7 +75,7 @@ def republish(path: Path, index: Index, base: Stamp | None) -> None:
     if not base or read_stamp(path) != base:  # some mounts have no locks
         raise MintoodError(f"A job has published {path} meanwhile. Run this command again.")
     finished_ns = last_finished_ns(path)
-    os.utime(_mark_finished(path), ns=(finished_ns, finished_ns))
+    os.utime(mark_finished(path), ns=(finished_ns, finished_ns))
     write_atomically(path, index.to_hdf5(base.listed_ns)[0])
 
 
@@ -85,7 +85,8 @@ def last_finished_ns(path: Path) -> int:
     return (mark if mark.exists() else path).stat().st_mtime_ns
 
 
-def _mark_finished(path: Path) -> Path:
+def mark_finished(path: Path) -> Path:
+    """Record that an extraction has come to its end. Call it while `locked`."""
     mark = shard_folder(path) / _FINISHED
     mark.parent.mkdir(exist_ok=True)
     mark.unlink(missing_ok=True)  # it may be another user's

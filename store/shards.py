@@ -13,7 +13,7 @@ import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,6 +117,13 @@ def array_name(shard: Path) -> str:
 def read_keys(path: Path) -> set[bytes]:
     with _opened(path) as file:
         return set(file["entries"]["key"].tolist())
+
+
+def is_readable(path: Path) -> bool:
+    """Whether a shard is there and its entries are whole. Its values are not read."""
+    with suppress(ShardError), _opened(path) as file:
+        return file["entries"][()] is not None
+    return False
 
 
 def read_shard(path: Path) -> tuple[dict[bytes, np.ndarray], str]:

@@ -34,6 +34,26 @@ def test_frames_and_sound_from_one_process(tmp_path):
     assert len(decoded(tmp_path / "a.mp4", fps=None)[0]) == 20
 
 
+@pytest.mark.parametrize(("rate", "fps", "skips"), [(25, 4, True), (10, 4, False), (25, 8, False)])
+def test_only_reference_pictures_are_decoded_where_there_are_plenty(tmp_path, rate, fps, skips):
+    counter = f"color=size=32x32:rate={rate},geq=20+4*N:128:128"
+    pattern = "-crf", 1, "-x264-params", "bframes=3:b-adapt=0:scenecut=0"
+    path = clip(tmp_path / "a.mp4", 2, video=counter, options=pattern)
+
+    def numbers(asked):
+        wanted = FrameFormat(8, 1, "bicubic", None).sampled(fps, face=False, skips=asked)
+        chunks = [
+            *decode.decode(DecodeRequest(str(path), None, None, wanted, True), Options(), Event())
+        ]
+        assert sum(len(x[0]) for x in chunks if not isinstance(x, Frames)) == pytest.approx(
+            32000, abs=1100
+        )
+        frames = np.concatenate([x.pixels for x in chunks if isinstance(x, Frames)])
+        return np.round((frames.mean((1, 2, 3)) * 219 / 255 - 4) / 4)
+
+    assert set(numbers(False) - numbers(True)) == ({0, 1} if skips else {0})
+
+
 def test_a_span(tmp_path):
     ffmpeg(
         "-f", "lavfi", "-i", "aevalsrc='sin(2*PI*t*if(lt(t,2),300,900))':d=4", tmp_path / "a.flac"

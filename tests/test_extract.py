@@ -14,7 +14,7 @@ import pytest
 import torch
 from synthetic import assert_same_store, clip, command, save_video_model, table
 
-from mintood.extract import Options, extract, preview
+from mintood.extract import Options, extract, job, preview
 from mintood.extract.encoders.audio import AudioEncoder
 from mintood.extract.encoders.text import TextEncoder
 from mintood.extract.encoders.video import VideoEncoder
@@ -75,7 +75,7 @@ def redo(monkeypatch, source, out, tiny):
 
 def test_the_command_stores_three_modalities(source, out, tiny_flags):
     done = command("extract", source, out, *tiny_flags)
-    assert done.stdout == f"{out}: 4 clips, 0 failed\n"
+    assert done.stdout == f"{out}: 4 clips, 0 failed, 4 with no face\n"
     stored = Store(out)["clips/1.mp4"]
     assert (stored.label, stored.transcript, stored.columns) == (
         "b",
@@ -99,6 +99,14 @@ def test_with_nothing_to_do_no_model_is_loaded(redo, source, out):
         check=True,
     )
     assert out.stat().st_mtime_ns == before
+
+
+def test_with_nothing_to_do_no_index_is_built_unless_a_shard_is_lost(redo, out, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "next_index", None)
+        assert redo() == {}
+    Store(out).shard_paths(["audio"])[0].write_bytes(b"damaged")
+    assert redo() == {"audio": 4}
 
 
 def test_relabelling_and_editing(redo, source, out):

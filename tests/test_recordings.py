@@ -150,7 +150,7 @@ def test_the_summary_counts_all_that_is_lacking(tmp_path, tiny_flags):
         done = command("extract", "in", "out.h5", *tiny_flags, cwd=tmp_path)
         assert done.stdout == (
             "out.h5: 3 clips, 0 failed, 2 with no sound, 1 with no words, "
-            "1 media file with no row, 1 unused time column\n"
+            "1 with no face, 1 media file with no row, 1 unused time column\n"
         )
         assert "no sound (2): mute.mp4, silent.wav" in done.stderr
 

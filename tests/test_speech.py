@@ -8,13 +8,15 @@ import pytest
 from synthetic import clip, ffmpeg, table
 
 from mintood.extract import Encoders, Options, extract, preview
-from mintood.extract.encoders.speech import Transcriber
+from mintood.extract.encoders import speech
+from mintood.extract.encoders.speech import Hypothesis, Transcriber
 from mintood.extract.encoders.whisper_decoder import Decoding
 from mintood.extract.media.decode import DecodeRequest, decode
 from mintood.extract.media.downmix import downmix
 from mintood.extract.media.pauses import STEP, find_utterances
+from mintood.extract.recipes import pin_models
 from mintood.runtime.errors import UsageError
-from mintood.store import Store
+from mintood.store import Recipe, Store
 
 CLIPS = Path(__file__).parents[1] / "examples/clips"
 SAID = {"001.mp4": "good morning", "028.mp4": "thank you", "084.mp4": "help me"}
@@ -100,8 +102,7 @@ def test_short_phrases_take_the_sets_language(tmp_path, options, monkeypatch):
     extract(tmp_path / "in", tmp_path / "out.h5", Options(**options))
     recipe = Store(tmp_path / "out.h5").recipe
     assert recipe["speech"]["usual_language"] == "en"
-    request = DecodeRequest(str(CLIPS / "028.mp4"), sound=True)
-    samples = downmix([*decode(request, Options(), Event())], find_voice=False)
+    samples = sound("028.mp4")
 
     def language(config, lead):
         transcriber = Encoders(recipe.changed("speech", **config))["speech"]
@@ -124,6 +125,51 @@ def test_short_phrases_take_the_sets_language(tmp_path, options, monkeypatch):
         "ru",
         "ru",
     ]
+
+
+@pytest.fixture(scope="module")
+def transcriber():
+    recipe = pin_models(Recipe.preset("small"), ["speech"], Options())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(speech, "SHORT_WINDOW_WIDTHS", [384])
+        return Encoders(recipe.changed("speech", usual_language="en"), precision="fp32")["speech"]
+
+
+def sound(name):
+    request = DecodeRequest(str(CLIPS / name), sound=True)
+    return downmix([*decode(request, Options(), Event())], find_voice=False)
+
+
+def test_a_transcript_does_not_depend_on_its_batch_mates(transcriber):
+    pieces = [np.pad(sound(name), (0, 48000 * number)) for number, name in enumerate(SAID)]
+    together = [words.tobytes() for words in transcriber(pieces)()]
+    assert together == [transcriber([piece])()[0].tobytes() for piece in pieces]
+    assert b"good morning" in together[0].lower()
+
+
+SENTENCE = Hypothesis([*range(1000, 1009)], -0.2, may_be_noise=False, has_ended=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "windows", "is_kept"),
+    [
+        ({}, [6], True),
+        ({"log_prob": -0.9}, [6, 30], True),
+        ({"tokens": [1, 2, 3] * 3}, [6, 30], True),
+        ({"may_be_noise": True}, [6, 30], True),
+        ({"may_be_noise": True, "log_prob": -0.6}, [6, 30], False),
+        ({"may_be_noise": True, "tokens": [1, 2]}, [6, 30], False),
+        ({"may_be_noise": True, "has_ended": False}, [6, 30], False),
+    ],
+)
+def test_suspect_words_are_made_again_and_only_sure_ones_outweigh_doubt_of_speech(
+    transcriber, monkeypatch, changes, windows, is_kept
+):
+    sizes = []
+    monkeypatch.setattr(transcriber, "_encode", lambda *given: sizes.append(given[2] / 16000))
+    monkeypatch.setattr(transcriber, "_greedy", lambda *_: [SENTENCE._replace(**changes)])
+    (words,) = transcriber([np.zeros(48000, "f4")])()
+    assert (sizes, bool(len(words))) == (windows, is_kept)
 
 
 def test_a_vocabulary_spells_a_name(tmp_path, options):

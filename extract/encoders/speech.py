@@ -1,9 +1,10 @@
 """Sound to words, through Whisper."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,10 +23,20 @@ from mintood.store.recipe import Config
 
 WINDOW = 30 * SAMPLE_RATE
 MIN_SILENCE = 2 * SAMPLE_RATE
-"""After a piece in a `short_window`. With less, Whisper does not know where to stop."""
+"""After a piece in one of the `short_windows`. With less, Whisper does not know where to stop."""
+SHORT_WINDOW_WIDTHS = 512, 768
+"""Of base and small. Tiny makes more errors in short windows, and larger ones are unmeasured."""
 STEP = SAMPLE_RATE // 20
 NO_SPEECH = 0.6
-"""Past this probability, as in Whisper's own transcriber, a window holds no speech."""
+"""Past this probability, as in Whisper's own transcriber, a window may hold no speech."""
+MIN_SURE_TOKENS = 7
+"""Its words are then kept if they reach the recipe's `sure_log_prob`, and are at least so many.
+What Whisper invents for noise is short, or unsure.
+"""
+UNSURE_LOG_PROB, REPEATED_TOKENS = -0.8, 3
+"""Words from a short window that are less sure than this, or that repeat so many tokens, are made
+again from a full one.
+"""
 TOKENS_PER_SECOND = 15
 """More than anyone speaks. It ends the loops that Whisper falls into."""
 TOKENS_BETWEEN_WAITS = 8
@@ -34,6 +45,28 @@ HEAD_START = 6.0
 """In log-odds, for the store's usual language, over a window of a second. A longer one tells more,
 and has this divided by its seconds.
 """
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]
+    log_prob: float
+    """The mean for a token."""
+    may_be_noise: bool
+    has_ended: bool
+    """False if it ran into the token limit."""
+
+    @property
+    def loops(self) -> bool:
+        phrases = [*zip(*(self.tokens[at:] for at in range(REPEATED_TOKENS)), strict=False)]
+        return not self.has_ended or len(set(phrases)) < len(phrases)
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.may_be_noise or self.loops or self.log_prob < UNSURE_LOG_PROB
+
+    def is_speech(self, sure_log_prob: float) -> bool:
+        is_sure = len(self.tokens) >= MIN_SURE_TOKENS and self.log_prob > sure_log_prob
+        return not self.may_be_noise or (is_sure and not self.loops)
 
 
 class Transcriber:
@@ -47,8 +80,11 @@ class Transcriber:
         self.decoder = WhisperDecoder(model)
         self.config, self.max_positions = model.generation_config, config.max_target_positions
         self.hardware = hardware
-        self.limit = BatchLimit(hardware.batch_size(128, 12))
-        self.short_window = int(recipe.get("short_window", 30) * SAMPLE_RATE)
+        self.limit = BatchLimit(hardware.batch_size(256, 24))
+        self.batch_samples = WINDOW * (hardware.batch_size(128, 0) or 12)
+        short = recipe.get("short_windows", ()) if config.d_model in SHORT_WINDOW_WIDTHS else ()
+        self.short_windows = [SAMPLE_RATE * seconds for seconds in short]
+        self.sure_log_prob = recipe.get("sure_log_prob", math.inf)
 
         self.languages = _languages(self.config, recipe["language"])
         usual = f"<|{recipe.get('usual_language')}|>"
@@ -79,7 +115,7 @@ class Transcriber:
             return Counter()
         first = [
             self._start(self._encode(pieces, rows, size), 1)[1]
-            for rows, size in self._by_window(pieces)
+            for rows, size in self._batches(self._sizes(pieces))
         ]
         logits = torch.cat(first)
         votes = logits[~self._has_no_speech(logits)][:, self.language_ids].softmax(1)
@@ -89,19 +125,12 @@ class Transcriber:
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
         """Each result is UTF-8, as uint8 of (bytes, 1)."""
-        groups = []
-        for rows, size in self._by_window(pieces):
-            seconds = np.array([len(pieces[row]) / SAMPLE_RATE for row in rows])
-            tokens = self._greedy(self._encode(pieces, rows, size), seconds)
-            groups.append((rows, to_host_async(tokens)))
-
-        def wait() -> list[np.ndarray]:
-            found = {row: own for rows, get in groups for row, own in zip(rows, get(), strict=True)}
-            tokens = (found[row][found[row] != self.config.eos_token_id] for row in sorted(found))
-            texts = (self.tokenizer.decode(own.tolist()).encode() for own in tokens)
-            return [np.frombuffer(text, np.uint8)[:, None] for text in texts]
-
-        return wait
+        found = self._transcribe(pieces, self._sizes(pieces))
+        short = (row for row, size in self._sizes(pieces).items() if size < WINDOW)
+        found |= self._transcribe(pieces, {row: WINDOW for row in short if found[row].is_suspect})
+        tokens = [x.tokens * x.is_speech(self.sure_log_prob) for _, x in sorted(found.items())]
+        texts = (self.tokenizer.decode(own).encode() for own in tokens)
+        return lambda: [np.frombuffer(text, np.uint8)[:, None] for text in texts]
 
     def _prompt(self, vocabulary: Sequence[str]) -> list[int]:
         """The terms as what was said before the clip, which Whisper then spells alike."""
@@ -117,12 +146,30 @@ class Transcriber:
             )
         return [tokenizer.convert_tokens_to_ids("<|startofprev|>"), *tokens]
 
-    def _by_window(self, pieces: Sequence[np.ndarray]) -> Iterator[tuple[list[int], int]]:
-        """Positions in `pieces`, and the samples that those are padded to, by their own length."""
-        short = self.short_window
-        sizes = [short if len(piece) + MIN_SILENCE <= short else WINDOW for piece in pieces]
-        for size in set(sizes):
-            yield [row for row, own in enumerate(sizes) if own == size], size
+    def _sizes(self, pieces: Sequence[np.ndarray]) -> dict[int, int]:
+        """The samples that each piece is padded to. Only its own length counts."""
+        needed = enumerate(len(piece) + MIN_SILENCE for piece in pieces)
+        return {
+            row: min((size for size in self.short_windows if size >= least), default=WINDOW)
+            for row, least in needed
+        }
+
+    def _batches(self, sizes: dict[int, int]) -> Iterator[tuple[list[int], int]]:
+        """Rows of one size, and that size."""
+        for size in set(sizes.values()):
+            rows, count = [x for x in sizes if sizes[x] == size], self.batch_samples // size
+            yield from ((rows[at : at + count], size) for at in range(0, len(rows), count))
+
+    def _transcribe(
+        self, pieces: Sequence[np.ndarray], sizes: dict[int, int]
+    ) -> dict[int, Hypothesis]:
+        found: dict[int, Hypothesis] = {}
+        for rows, size in self._batches(sizes):
+            seconds = np.array([len(pieces[row]) / SAMPLE_RATE for row in rows])
+            found.update(
+                zip(rows, self._greedy(self._encode(pieces, rows, size), seconds), strict=True)
+            )
+        return found
 
     def _encode(self, pieces: Sequence[np.ndarray], rows: list[int], size: int) -> Tensor:
         count = len(rows) if self.hardware.is_gpu else 1  # a CPU's cache holds no more
@@ -152,14 +199,12 @@ class Transcriber:
         rest = [config.task_to_id["transcribe"], config.no_timestamps_token_id]
         return torch.cat([languages[:, None], self._tensor([rest] * count)], 1)
 
-    def _greedy(self, encoded: Tensor, seconds: np.ndarray) -> Tensor:
-        """(pieces, tokens), padded with the end token. `generate` would hide the no-speech score,
-        and has one token limit for a whole batch.
-        """
+    def _greedy(self, encoded: Tensor, seconds: np.ndarray) -> list[Hypothesis]:
+        """`generate` would hide the no-speech score, and has one token limit for a whole batch."""
         end, room = self.config.eos_token_id, self.max_positions - 5 - len(self.prompt)
         limits = (np.ceil(seconds * TOKENS_PER_SECOND).astype(int) + 4).clip(max=room)
         step, logits = self._start(encoded, len(self.prompt) + 4 + limits.max())
-        finished, opening = self._has_no_speech(logits), self._opening(logits, seconds)
+        may_be_noise, opening = self._has_no_speech(logits), self._opening(logits, seconds)
         if self.prompt:  # only now, since it would sway the language and the no-speech score
             step.length = 0
             step(self._tensor([[*self.prompt, self.config.decoder_start_token_id]] * len(seconds)))
@@ -167,10 +212,13 @@ class Transcriber:
 
         tokens = torch.full((len(seconds), limits.max()), end, device=encoded.device)
         rows, allowed = self._tensor(range(len(seconds))), self._tensor(limits)
+        log_probs = torch.zeros(len(seconds), device=encoded.device)
+        finished = torch.zeros_like(may_be_noise)
         period = TOKENS_BETWEEN_WAITS if self.hardware.is_gpu else 1
         for count in range(1, limits.max() + 1):
-            latest = (logits + self.suppressed).argmax(1).masked_fill(finished, end)
-            tokens[rows, count - 1] = latest
+            log_prob, latest = (logits + self.suppressed).log_softmax(1).max(1)
+            tokens[rows, count - 1] = latest = latest.masked_fill(finished, end)
+            log_probs.index_add_(0, rows, log_prob.masked_fill(finished, 0))
             finished |= (latest == end) | (allowed <= count)
             if count % period == 0 or count == limits.max():
                 if not len(going := np.flatnonzero(~to_host_async(finished)())):
@@ -181,7 +229,12 @@ class Transcriber:
                         x[kept] for x in (rows, allowed, finished, latest)
                     )
             logits = step(latest[:, None])[:, : end + 1]
-        return tokens
+        copies = [to_host_async(each) for each in (tokens, log_probs, may_be_noise)]
+        return [
+            Hypothesis(words, float(total) / (len(words) + 1), bool(noise), len(words) < limit)
+            for padded, total, noise, limit in zip(*(get() for get in copies), limits, strict=True)
+            for words in [padded[padded != end].tolist()]
+        ]
 
 
 def _languages(config: Any, language: str | None) -> dict[str, int]:

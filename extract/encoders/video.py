@@ -31,8 +31,8 @@ class VideoEncoder:
             stem.register_forward_hook(lambda _, __, patches: patches.to(hardware.dtype))
             self.model.patch_embed, self.pixel_dtype = stem, torch.float32
             rearrange(self.model)
-        self.frame_format = preprocessing.frame_format._replace(
-            fps=recipe["fps"], face=recipe.get("crop") == "face"
+        self.frame_format = preprocessing.frame_format.sampled(
+            recipe["fps"], recipe.get("crop") == "face", recipe.get("decode") == "reference"
         )
         self.halves_width = 0
         """The last so many columns of its results are `FaceArrays.halves`."""

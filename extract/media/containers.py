@@ -1,6 +1,7 @@
 """Which files ffmpeg may open, and asking it whether a file is media."""
 
 import subprocess
+from collections.abc import Mapping
 from functools import cache
 from pathlib import PurePath
 
@@ -38,10 +39,15 @@ def input_options(name: str) -> dict[str, object]:
     return options
 
 
+def arguments(options: Mapping[str, object]) -> list[str]:
+    """Options as words of a command. One that takes no value has None."""
+    words = (word for name, value in options.items() for word in (f"-{name}", value))
+    return [str(word) for word in words if word is not None]
+
+
 def is_media(path: str) -> bool:
     """Whether ffmpeg finds sound or video in a file."""
-    options = [word for name, value in input_options(path).items() for word in (f"-{name}", value)]
-    command = [executable(), *QUIET, *map(str, options), "-i", f"file:{path}"]
+    command = [executable(), *QUIET, *arguments(input_options(path)), "-i", f"file:{path}"]
     log = FfmpegLog()
     try:
         log.feed(subprocess.run(command, capture_output=True, timeout=PROBE_SECONDS).stderr)

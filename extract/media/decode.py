@@ -12,11 +12,10 @@ from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
 
-import ffmpeg
 import joblib
 import numpy as np
 
-from mintood.extract.media.containers import QUIET, executable, input_options
+from mintood.extract.media.containers import QUIET, arguments, executable, input_options
 from mintood.extract.media.ffmpeg_log import FfmpegLog
 from mintood.extract.media.ffmpeg_process import ClipError, Pipe, Process
 from mintood.extract.options import Options
@@ -27,14 +26,16 @@ SAMPLE_RATE = 16_000
 FRAMES_PER_CHUNK = 4
 MOUTH_RATE = 12
 """About so many pictures a second show whose mouth moves with the sound."""
+MIN_RATE_TO_SKIP, MAX_FPS_TO_SKIP = 23, 4
+"""Skipping leaves every second or third picture, so a frame is then off by under half a period."""
 SAMPLES_PER_CHUNK = 1 << 17
 MAX_DECODERS = 64
 """Each holds 4 descriptors, and 10 as it starts. A process may usually have 1,024."""
 MAX_THREADS = 16
 """For one decoder. ffmpeg advises against more."""
 
-Outputs = list[tuple[str, Pipe | None, dict[str, Any]]]
-"""Each one's track, pipe and options. With no pipe, every track is read and discarded."""
+Outputs = list[tuple[Pipe | None, dict[str, Any]]]
+"""Each one's pipe, or None to discard it, and its options."""
 
 
 class FrameFormat(NamedTuple):
@@ -50,6 +51,12 @@ class FrameFormat(NamedTuple):
     """Whether `crop` is of each side, so that a wide picture is squeezed into the square."""
     face: bool = False
     """Whether it wants the speaker's face. The decoder then gives whole pictures, to crop."""
+    skips: bool = False
+    """Whether to leave undecoded the pictures that no other refers to, if the video has plenty."""
+
+    def sampled(self, fps: float | None, face: bool, skips: bool) -> "FrameFormat":
+        skips = skips and (fps or math.inf) <= MAX_FPS_TO_SKIP
+        return self._replace(fps=fps, face=face, skips=skips)
 
     @property
     def pictures_per_frame(self) -> int:
@@ -141,16 +148,19 @@ def decode(
     if isinstance(request.media, Tracks):
         frames, wav = request.media
         if frames and request.frame_format:
-            yield from decode(replace(request, media=frames, sound=False), limits, cancelled)
+            every = request.frame_format._replace(skips=False)
+            alone = replace(request, media=frames, frame_format=every, sound=False)
+            yield from decode(alone, limits, cancelled)
         if wav and request.sound:
             yield from decode(replace(request, media=wav, frame_format=None), limits, cancelled)
         return
     log = FfmpegLog()
     status, seconds = yield from _run(request, log, limits, cancelled)
     wanted = request.frame_format if "video" in log.streams else None
+    wanted = wanted and wanted._replace(skips=wanted.skips and _has_plenty(log))
     possible = replace(request, frame_format=wanted, sound=request.sound and "audio" in log.streams)
     if log.opened and possible != request:
-        # ffmpeg refuses the whole command, before decoding, when an output has no stream.
+        # Nothing has been yielded: ffmpeg refuses the whole command when an output has no stream.
         if not (possible.frame_format or possible.sound):
             return
         log = FfmpegLog()
@@ -184,6 +194,10 @@ def decode(
             alone = replace(request, frame_format=None, all_tracks=False, track=track)
             with suppress(ClipError):  # phones add tracks in codecs that ffmpeg lacks
                 yield from decode(alone, limits, cancelled)
+
+
+def _has_plenty(log: FfmpegLog) -> bool:
+    return log.frame_rate >= MIN_RATE_TO_SKIP
 
 
 def _is_truncated_riff(media: Media) -> bool:
@@ -227,14 +241,14 @@ def _start(
     if request.end is not None:
         options["t"] = f"{request.end - (request.start or 0):.3f}"
     options |= {"protocol_whitelist": "file", "max_pixels": limits.max_pixels}
+    options |= {"threads": request.threads, "filter_threads": 1}
+    if request.frame_format and request.frame_format.skips:
+        options["skip_frame:v"] = "noref"
     # Without `file:`, a colon in the name would be read as a protocol.
-    source = ffmpeg.input(f"file:{media}", threads=request.threads, **options)
-    streams = [
-        source[track].output(pipe.url, **given) if pipe else source.output("-", **given)
-        for track, pipe, given in outputs
-    ]
-    command = ffmpeg.merge_outputs(*streams).compile([executable(), *QUIET, "-filter_threads", "1"])
-    pipes = [pipe for _, pipe, _ in outputs if pipe]
+    command = [executable(), *QUIET, *arguments(options), "-i", f"file:{media}"]
+    for pipe, given in outputs:
+        command += [*arguments(given), pipe.url if pipe else "-"]
+    pipes = [pipe for pipe, _ in outputs if pipe]
     return stack.enter_context(closing(Process(command, inherited, pipes, log)))
 
 
@@ -243,6 +257,7 @@ def _video_output(wanted: FrameFormat) -> dict[str, Any]:
     if wanted.fps:  # without eof_action, a clip shorter than half a period gives no frame
         steps = f"fps={wanted.fps * wanted.pictures_per_frame}:eof_action=pass,{steps}"
     raw = {"f": "rawvideo", "pix_fmt": "yuv420p" if wanted.face else "rgb24", "threads": 1}
+    raw |= {"map": "0:V:0", "avioflags": "direct"}  # V: no cover art. direct: one write a frame
     # The raw muxer complains of frames that share a time.
     return raw | {"vf": f"{steps},settb=1,setpts=N", "fps_mode": "passthrough"}
 
@@ -263,6 +278,12 @@ def _centre_crop(wanted: FrameFormat) -> str:
     return f"crop='max(1,{width})':'max(1,{height})':exact=1,{scale}"
 
 
+def _sound_output(request: DecodeRequest) -> dict[str, Any]:
+    stereo = {"map": f"0:a:{request.track}", "af": _sound_filter(request.channel), "ac": 2}
+    rate = {} if request.native_rate else {"ar": SAMPLE_RATE}
+    return stereo | rate | {"f": "f32le", "flush_packets": 0}
+
+
 def _sound_filter(channel: int | None) -> str:
     if channel is not None:
         return f"aformat=flt,pan=stereo|c0=c{channel}|c1=c{channel}"
@@ -281,12 +302,10 @@ def _run(
         if wanted := request.frame_format:
             frames = FRAMES_PER_CHUNK, wanted.size, wanted.size, 3
             video = Pipe(stack, lambda: (1, *log.yuv_shape) if wanted.face else frames, np.uint8)
-            outputs.append(("V:0", video, _video_output(wanted)))  # V: no cover art
+            outputs.append((video, _video_output(wanted)))
         if request.sound:
-            rate = {} if request.native_rate else {"ar": SAMPLE_RATE}
-            stereo = {"af": _sound_filter(request.channel), "ac": 2, "f": "f32le"}
             sound = Pipe(stack, lambda: (SAMPLES_PER_CHUNK, 2), np.float32)
-            outputs.append((f"a:{request.track}", sound, stereo | rate))
+            outputs.append((sound, _sound_output(request)))
 
         seconds, measured = 0.0, False
         process = _start(request, limits, stack, outputs, log)
@@ -302,6 +321,8 @@ def _run(
                 _check_length(_expected_seconds(request, declared), limits)
             if chunk is None or pipe is None:
                 continue
+            if wanted and wanted.skips and not _has_plenty(log):
+                break  # `decode` starts again
             if pipe is video and wanted:
                 fps = (wanted.fps or log.frame_rate) * wanted.pictures_per_frame
                 seconds = max(seconds, pipe.items / (fps or 1000))
@@ -321,7 +342,7 @@ def _measure_seconds(request: DecodeRequest, limits: Options, cancelled: Event) 
     """The length of a file whose header gives none, from its packets and without decoding."""
     copy = {"c": "copy", "f": "null", "t": limits.max_seconds + 1, "sn": None, "dn": None}
     with ExitStack() as stack:
-        process = _start(request, limits, stack, [("", None, copy)], log := FfmpegLog())
+        process = _start(request, limits, stack, [(None, copy)], log := FfmpegLog())
         for _ in process.chunks(limits.stall_seconds, cancelled):
             pass
     return (request.start or 0) + log.written_seconds

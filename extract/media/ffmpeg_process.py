@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-import selectors
+import select
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +17,8 @@ PIPE_BYTES = 256 << 10
 """Holds a whole frame, so that Python wakes once for it and not three times."""
 MAX_CORES_FOR_LARGE_PIPES = 96
 """All of a user's jobs on a node share 16,384 pages of pipes, and such a decoder takes 144."""
+LOG_BYTES = 1 << 16
+NO_COLOUR = {"AV_LOG_FORCE_NOCOLOR": "1"}
 
 
 class ClipError(Exception):
@@ -70,7 +72,7 @@ class Process:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             pass_fds=[*inputs, *(pipe.writer.fileno() for pipe in pipes)],
-            env=os.environ | {"AV_LOG_FORCE_NOCOLOR": "1"},
+            env=os.environ | NO_COLOUR if "AV_LOG_FORCE_COLOR" in os.environ else None,
         )
         for pipe in pipes:
             pipe.writer.close()
@@ -82,31 +84,49 @@ class Process:
     def chunks(
         self, stall_seconds: float, cancelled: Event
     ) -> Iterator[tuple[Pipe | None, np.ndarray | None]]:
-        """Yield after every read, with a chunk where the read completed one."""
+        """Yield each chunk with its pipe, and None with None whenever the log has grown."""
         assert self.process.stderr
-        with selectors.DefaultSelector() as selector:
-            selector.register(self.process.stderr, selectors.EVENT_READ)
-            for pipe in self.pipes:
-                selector.register(pipe.reader, selectors.EVENT_READ, pipe)
-            deadline = time.monotonic() + stall_seconds
-            while selector.get_map():
-                ready = selector.select(0.2)
-                if cancelled.is_set():
-                    raise ClipError("the job was stopped")
-                if time.monotonic() > deadline and not any(key.data for key, _ in ready):
-                    raise ClipError(
-                        f"the decoder made no progress for {stall_seconds:g} s: check the file "
-                        "and its disk, or raise --stall-seconds"
-                    )
-                # The log goes first: it describes the data that follows it.
-                for key, _ in sorted(ready, key=lambda event: event[0].data is not None):
-                    if key.data is None:
-                        self.log.feed(text := os.read(key.fd, 1 << 16))
-                        ended = not text
-                        yield None, None
-                    else:
-                        yield key.data, key.data.read()
-                        ended, deadline = key.data.ended, time.monotonic() + stall_seconds
-                    if ended:
-                        selector.unregister(key.fileobj)
+        stderr, poll = self.process.stderr.fileno(), select.poll()
+        os.set_blocking(stderr, False)
+        poll.register(stderr, 0)  # the log comes a few words at a time: wake only for its end
+        open_pipes: dict[int, Pipe | None] = {stderr: None}
+        for pipe in self.pipes:
+            open_pipes[pipe.reader.fileno()] = pipe
+            poll.register(pipe.reader, select.POLLIN)
+
+        def close(descriptor: int) -> None:
+            poll.unregister(descriptor)
+            del open_pipes[descriptor]
+
+        deadline = time.monotonic() + stall_seconds
+        while open_pipes:
+            ready = [*filter(None, (open_pipes[descriptor] for descriptor, _ in poll.poll(200)))]
+            if cancelled.is_set():
+                raise ClipError("the job was stopped")
+            if time.monotonic() > deadline and not ready:
+                raise ClipError(
+                    f"the decoder made no progress for {stall_seconds:g} s: check the file "
+                    "and its disk, or raise --stall-seconds"
+                )
+            # The log goes first: it describes the data that follows it.
+            if stderr in open_pipes and (text := _waiting(stderr)) is not None:
+                self.log.feed(text)
+                if not text:
+                    close(stderr)
+                elif len(text) > LOG_BYTES / 2:  # a flood of errors must not wait
+                    poll.modify(stderr, select.POLLIN)
+                yield None, None
+            for pipe in ready:
+                if (chunk := pipe.read()) is not None:
+                    yield pipe, chunk
+                if pipe.ended:
+                    close(pipe.reader.fileno())
+                deadline = time.monotonic() + stall_seconds
         self.status = self.process.wait()
+
+
+def _waiting(descriptor: int) -> bytes | None:
+    try:
+        return os.read(descriptor, LOG_BYTES)
+    except BlockingIOError:
+        return None

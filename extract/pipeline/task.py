@@ -109,6 +109,22 @@ class ExtractionTask:
         transcripts = max(map(len, self.pending_text(records, cache).values()), default=0)
         return {*digests.unread, *(str(clip.media) for clip in clips)}, transcripts
 
+    def known_records(self, cache: ArrayCache) -> list[Record] | None:
+        """What `run` would give, or None if it would first have to read, cut or transcribe."""
+        digests = Digests(self._paths_to_read(), cache)
+        if digests.unread or digests.unreadable or self.recipe.segment == "pauses":
+            return None
+        records = []
+        for row in self.rows:
+            needs_media = row.file and self._needs_media(row)
+            record = to_record(row, digests.known.get(row.path or "") if needs_media else None)
+            if needs_media:
+                record = self._transcribed(record, cache)
+                if not record.content or (record.transcript is None and self.recipe.transcriber):
+                    return None
+            records.append(record)
+        return records
+
     def pending_media(
         self, records: Sequence[Record], media: Mapping[str, Media], cache: ArrayCache
     ) -> list[PendingClip]:

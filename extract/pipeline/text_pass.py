@@ -82,7 +82,7 @@ class TextPass:
             log.warning(
                 "Transcripts cut to %d tokens: %s.", encoder.max_tokens, format_list(truncated)
             )
-        if unreadable:
+        if unreadable and not self.encoders.recipe.is_following(self.name):
             log.warning(
                 "%s cannot read the script of %s, so those clips count as having no words. %s",
                 *(self._model, format_list(unreadable), self._remedy),
