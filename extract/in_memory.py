@@ -3,13 +3,17 @@
 import io
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from mintood.extract.encoders import Encoders
 from mintood.extract.language import with_encoders_language
@@ -34,7 +38,7 @@ from mintood.store.memory import ArrayCache, InMemoryFeatures
 
 log = logging.getLogger(__name__)
 
-CLIPS_PER_CHUNK, MAX_DIALOGUE = 1024, 4096
+CLIPS_PER_CHUNK, MAX_RELATED = 1024, 4096
 
 
 def extract_in_memory(
@@ -72,7 +76,8 @@ def _encoded(
 ) -> Iterator[InMemoryFeatures]:
     rows = task.rows
     failures, total, done = [], 0, 0
-    for numbers in _chunks(rows) if in_chunks else [[*range(len(rows))]]:
+    is_large = in_chunks and len(rows) > CLIPS_PER_CHUNK
+    for numbers in _chunks(rows) if is_large else [[*range(len(rows))]]:
         chunk = [rows[number] for number in numbers]
         if len(chunk) < len(rows):
             log.info("Clips %d to %d of %d", done + 1, done := done + len(chunk), len(rows))
@@ -90,20 +95,33 @@ def _encoded(
 
 
 def _chunks(rows: Sequence[Row]) -> Iterator[list[int]]:
-    """The rows' numbers, with each dialogue in one chunk, or else each speaker's clips."""
-    groups: dict[Any, list[int]] = defaultdict(list)
-    columns = [row.columns for row in rows]
-    cells = zip(cells_for("dialogue", columns), cells_for("speaker", columns), strict=True)
-    for number, (dialogue, speaker) in enumerate(cells):
-        groups[dialogue or (speaker and (speaker,)) or number].append(number)
+    """The rows' numbers. A dialogue is in one chunk, and so are a speaker's clips if they fit."""
     chunk: list[int] = []
-    for numbers in groups.values():
-        for start in range(0, len(numbers), MAX_DIALOGUE):
-            if len(chunk) >= CLIPS_PER_CHUNK:
-                yield sorted(chunk)
-                chunk = []
-            chunk += numbers[start : start + MAX_DIALOGUE]
+    for groups in _related(rows):
+        limit = CLIPS_PER_CHUNK
+        for numbers in groups:
+            for start in range(0, len(numbers), MAX_RELATED):
+                if len(chunk) >= limit:
+                    yield sorted(chunk)
+                    chunk = []
+                limit = limit if limit > CLIPS_PER_CHUNK else len(chunk) + MAX_RELATED
+                chunk += numbers[start : start + MAX_RELATED]
     yield sorted(chunk)
+
+
+def _related(rows: Sequence[Row]) -> Iterable[list[list[int]]]:
+    """The rows' numbers by dialogue, and the dialogues by the speakers who join them."""
+    columns, count = [row.columns for row in rows], len(rows)
+    first: dict[tuple[str, str], int] = {}
+    dialogues, speakers = (
+        [first.setdefault((role, x), n) if x else n for n, x in enumerate(cells_for(role, columns))]
+        for role in ("dialogue", "speaker")
+    )
+    links = np.ones(2 * count), (np.tile(np.arange(count), 2), dialogues + speakers)
+    related: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, component in enumerate(connected_components(coo_array(links, (count, count)))[1]):
+        related[component][dialogues[number]].append(number)
+    return ([*groups.values()] for groups in related.values())
 
 
 def _origins(rows: Sequence[Row], result: TaskResult) -> Iterator[int]:

@@ -168,7 +168,7 @@ def test_the_crops_can_be_seen_first(tmp_path, source, tiny, tiny_flags):
 
 
 @pytest.mark.usefixtures("no_plots")
-@pytest.mark.parametrize("inputs", [["video"], ["video", "text"]])
+@pytest.mark.parametrize("inputs", [["video"], ["video", "text"], ["video", "audio"]])
 def test_a_clip_is_not_rejected_for_having_no_face(tmp_path, inputs):
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(4, 16))
@@ -177,7 +177,7 @@ def test_a_clip_is_not_rejected_for_having_no_face(tmp_path, inputs):
         return [
             {"label": f"c{n % 4}"}
             | {
-                x: centres[n % 4] + rng.normal(size=16) * (2 if x == "text" else 0.4)
+                x: centres[n % 4] + rng.normal(size=16) * (0.4 if x == "video" else 2)
                 for x in inputs
             }
             | {name: make() for name, make in changes.items()}
@@ -191,3 +191,21 @@ def test_a_clip_is_not_rejected_for_having_no_face(tmp_path, inputs):
         for x in (room, room | {"no_face": lambda: [1]})
     ]
     assert accepted[0] < 0.6 < 0.94 < accepted[1]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_network_too_is_not_shown_a_picture_with_no_face(tmp_path):
+    rng = np.random.default_rng(0)
+    sounds = [{"label": f"c{n % 2}", "audio": n % 2 + rng.normal(size=8)} for n in range(60)]
+    clips = [each | {"video": n % 2 + rng.normal(size=8)} for n, each in enumerate(sounds)]
+    predictor = Predictor.load(
+        train(vector_set(clips), tmp_path, epochs=1).folder, precision="fp32"
+    )
+    faceless, blind = (
+        [
+            (p.confidence, p.score, p.threshold, p.weights["video"])
+            for p in predictor.predict(vector_set(x))
+        ]
+        for x in ([each | {"no_face": [1]} for each in clips], sounds)
+    )
+    np.testing.assert_allclose(faceless, blind, atol=1e-4)

@@ -88,6 +88,16 @@ def test_a_released_format_still_opens(version):
     ]
 
 
+def test_a_released_store_of_faces_and_voices_still_opens():
+    store = Store(Path(__file__).parent / "released/4/store.h5")
+    verify(store)
+    found = build_index(Shards(store.path), store.recipe, list(store.index.records()))
+    for name in ("video", "face_halves", "no_face", "voice", "sentence_last", "sentence_label"):
+        assert store.steps(name).any()
+        assert found.places[name]["steps"].tolist() == store.steps(name).tolist()
+    assert [clip.id for clip in store if clip.no_face is not None] == ["green/5.mp4"]
+
+
 def test_moved_with_a_shard_left_behind(store, tmp_path, monkeypatch):
     shutil.copytree(tmp_path / "here", tmp_path / "there")
     (left,) = store.shard_paths(["audio"])

@@ -209,7 +209,7 @@ def test_an_encoder_of_another_family_is_used_frozen(tmp_path, caplog):
     assert "used frozen" in caplog.text
 
 
-@pytest.mark.parametrize("version", ["1", "2", "3"])
+@pytest.mark.parametrize("version", ["1", "2", "3", "4"])
 def test_a_model_of_a_released_format_predicts_as_it_did(version):
     released = Path(__file__).parent / "released" / version
     found = {

@@ -6,11 +6,14 @@ import torch
 import transformers
 from synthetic import clip, cosine, save_voice_model, vector_set
 
-from mintood.extract import Encoders, Options, extract
+from mintood.extract import Encoders, Options, extract, in_memory
 from mintood.extract.recipes import choose_recipe
+from mintood.extract.sources.rows import Row
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 from mintood.train import Predictor, train
+from mintood.train.data.speakers import Speakers
+from mintood.train.evaluation.console import show_result
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -74,6 +77,44 @@ def test_a_speakers_other_clips_help_and_few_or_alike_ones_do_no_harm(tmp_path):
     assert ours.predict(single) == plain.predict(single)
     alike = vector_set(spoken(range(20, 50), lambda speaker: [speaker % 4] * 16))
     assert accuracy(ours.predict(alike)) > accuracy(plain.predict(alike)) - 0.02
+
+
+def test_the_accuracy_of_a_clip_alone_is_reported_too(tmp_path, capsys):
+    data = vector_set(spoken(range(12), lambda _: [0, 1, 2, 3] * 4))
+    options = {"preset": "quick", "folds": 3, "group_by": "Actor"}
+    ours = train(data, tmp_path / "a", **options)
+    plain = train(data, tmp_path / "b", **options, speaker_mean=False).metrics
+    assert ours.metrics["accuracy_alone"] == pytest.approx(plain["test"]["accuracy"])
+    assert "accuracy_alone" not in plain
+    show_result(ours.folder, ours.metrics)
+    for text in capsys.readouterr().out, (ours.folder / "report.html").read_text():
+        assert f"accuracy is {plain['test']['accuracy']:.1f}%" in text
+
+
+def test_a_picture_with_no_face_is_not_in_its_speakers_mean():
+    clips = [{"video": [1.0, n], "columns": {"speaker": "a"}} for n in range(5)]
+    data = vector_set([*clips, clips[0] | {"video": [90.0, 90], "no_face": [1]}])
+    centred, present = Speakers(data).centred("video", np.arange(6))
+    assert (centred.tolist(), present[-1]) == ([[0, n - 2] for n in range(5)], False)
+
+
+def test_speakers_who_share_dialogues_are_predicted_together(monkeypatch):
+    monkeypatch.setattr(in_memory, "CLIPS_PER_CHUNK", 2)
+    cells = ["Ax", "Ay", "Bz", "Bz", "Cw", "Cw", "Dy", "Dv", "Ev", "Ev"]
+    rows = [Row(str(n), columns={"dialogue": d, "speaker": s}) for n, (d, s) in enumerate(cells)]
+    assert [*in_memory._chunks(rows)] == [[0, 1, 6, 7, 8, 9], [2, 3], [4, 5]]
+    monkeypatch.setattr(in_memory, "MAX_RELATED", 3)
+    assert [*in_memory._chunks(rows)][:2] == [[0, 1, 6, 7], [8, 9]]
+
+
+def test_a_learnt_clip_is_known_by_its_media_and_not_its_name(tmp_path):
+    data = vector_set(spoken(range(4), lambda _: [0, 1, 2, 3] * 4))
+    model = Predictor.load(train(data, tmp_path, preset="quick", folds=2).folder).model
+    rows, contents = np.arange(len(data)), data.column("content")
+    data.column("id")[:] = [f"moved/{name}" for name in contents]
+    assert model.has_learnt(data, rows).all()
+    data.column("id")[:], contents[:] = contents, [f"new {name}" for name in contents]
+    assert not model.has_learnt(data, rows).any()
 
 
 def test_it_is_not_used_where_speakers_differ_in_their_intents(tmp_path):

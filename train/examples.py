@@ -1,7 +1,7 @@
 """The clips that the frozen classifiers learnt from, for predictions to point to."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -10,6 +10,7 @@ import numpy as np
 
 from mintood.runtime.labels import normalize_sentence
 from mintood.store.feature_set import FeatureSet
+from mintood.store.record import Record
 
 MAX_CHARACTERS = 300
 
@@ -27,7 +28,7 @@ class Neighbour(NamedTuple):
 @dataclass(frozen=True)
 class Examples:
     clips: Sequence[Sequence[str]]
-    """Each one's id, label and transcript."""
+    """Each one's id, label, transcript and `Record.media`."""
     members: Mapping[str, np.ndarray]
     """For each view, the positions of the clips that have it."""
 
@@ -40,35 +41,34 @@ class Examples:
         members: Mapping[str, np.ndarray],
     ) -> Self:
         ids, texts = data.column("id"), data.column("transcript")
-        pairs = zip(rows.tolist(), labels, strict=True)
-        return cls([[ids[row], label, _short(texts[row])] for row, label in pairs], members)
+        clips = zip(rows.tolist(), labels, _media(data, rows), strict=True)
+        return cls([[ids[row], label, _short(texts[row]), x] for row, label, x in clips], members)
 
     def neighbour(self, position: int, similarity: float) -> Neighbour:
-        id, label, transcript = self.clips[position]
+        id, label, transcript, _ = self.clips[position]
         return Neighbour(id, label, transcript, similarity)
 
     def contain(self, data: FeatureSet, rows: np.ndarray, by_words: bool) -> np.ndarray:
-        """For each of `rows`, whether it is one of them. `by_words`, a copy of its words counts."""
-        ids, texts = data.column("id"), data.column("transcript")
+        """For each of `rows`, whether one of them has its media. Its words count too, `by_words` or
+        if it has no media.
+        """
+        texts = (_short(data.column("transcript")[row]) for row in rows.tolist())
         return np.array(
             [
-                (ids[row], words := _short(texts[row])) in self._named
-                or (by_words and bool(words) and normalize_sentence(words) in self._sentences)
-                for row in rows.tolist()
+                media in self._spans
+                or ((by_words or not media) and normalize_sentence(words) in self._sentences)
+                for media, words in zip(_media(data, rows), texts, strict=True)
             ],
             bool,
         )
 
     @cached_property
-    def _named(self) -> set[tuple[str, str]]:
-        # A second source's copy of a clip has the id `ID~2`.
-        return {
-            (name, words) for id, _, words in self.clips for name in (id, id.rpartition("~")[0])
-        }
+    def _spans(self) -> set[str]:
+        return {media for *_, media in self.clips if media}
 
     @cached_property
     def _sentences(self) -> set[str]:
-        return {normalize_sentence(words) for *_, words in self.clips}
+        return {normalize_sentence(words) for _, _, words, _ in self.clips if words}
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {"clips": np.frombuffer(json.dumps(self.clips).encode(), np.uint8), **self.members}
@@ -77,6 +77,14 @@ class Examples:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         members = {name: arrays[name] for name in arrays if name != "clips"}
         return cls(json.loads(arrays["clips"].tobytes()), members)
+
+
+def _media(data: FeatureSet, rows: np.ndarray) -> Iterator[str]:
+    """Empty for a clip that has none."""
+    columns = {name: data.column(name) for name in ("content", "start", "end", "channel")}
+    for row in rows.tolist():
+        record = Record("", **{name: column[row] for name, column in columns.items()})
+        yield record.media if record.content else ""
 
 
 def _short(transcript: str | None) -> str:

@@ -93,7 +93,8 @@ class FrozenClassifiers:
         usual, numbers = self.class_shares, speakers.numbers[rows].tolist()
         for number in set(numbers) - {NO_SPEAKER}:
             if (modalities, number) not in speakers.variety:
-                sample = speakers.sample(number, modalities[-1])
+                if not len(sample := speakers.sample(number, modalities[-1])):
+                    continue
                 views = [*self.score(speakers.data, sample, modalities).own.values()]
                 intents = weighted_logits(views, np.ones(len(views))).argmax(1)
                 shares = np.bincount(intents, minlength=len(usual)) / len(intents)

@@ -90,6 +90,16 @@ class Model:
         return bool(self.frozen and self.frozen.reads_context)
 
     @property
+    def reads_speakers(self) -> bool:
+        blends = (calibration.blend for calibration in self.calibrations.values())
+        return any(isinstance(blend, Blend) and blend.speaker_stack for blend in blends)
+
+    def probed(self, data: FeatureSet) -> list[str]:
+        """The frozen features that tell how alike clips are: of the words, if it reads those."""
+        wanted = ("text",) if "text" in self.shape.modalities else self.shape.modalities
+        return [name for name in data.recipe.probe_only if modality_of(name) in wanted]
+
+    @property
     def shares(self) -> dict[str, float]:
         """Each component's part in the intent of a clip that has everything."""
         blend, modalities = self.calibrations[self.shape.modalities].blend, self.shape.modalities
@@ -112,19 +122,20 @@ class Model:
         only: str | None = None,
         context: Context | None = None,
         explain: bool = False,
+        alone: bool = False,
     ) -> Iterator[Chunk]:
         """Score `rows` by every scorer or by `only` one, in chunks so that memory is bounded.
 
         Unless `context` is given, it is that of the dialogues in `data`. With `explain`, the
-        groups have their `parts`.
+        groups have their `parts`. With `alone`, no speaker's mean is taken.
         """
         if self.frozen and self.reads_context and not context:
             context = Dialogues(data).context(self.settings.context, self.frozen.consecutive_turns)
-        present = presence(data, self.shape.modalities, self.settings)
+        present = self.presence(data)
         size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
-        speakers = Speakers(data)
+        speakers = Speakers(data, rows[:0] if alone else None)
         for chunk in _in_chunks(rows, size):
-            inferred, of_words = self._infer(data, chunk)
+            inferred, of_words = self._infer(data, chunk, present[chunk])
             inferred.weights[~present[chunk].any(1)] *= 0
             batch, groups = _Batch(data, chunk, inferred, of_words, context, speakers, explain), []
             # BLAS threads spin for a while after their work, on cores that the next clip needs.
@@ -133,7 +144,18 @@ class Model:
                     groups.append(self._score(batch, positions, subset, only))
             yield Chunk(chunk, inferred, groups)
 
-    def _infer(self, data: FeatureSet, rows: np.ndarray) -> tuple[Inferred, Outputs]:
+    def presence(self, data: FeatureSet) -> np.ndarray:
+        """(clips, modalities). A picture that lacks the usual face counts only if it is all."""
+        modalities = self.shape.modalities
+        present = presence(data, modalities, self.settings)
+        if self.frozen and "video" in modalities:
+            faceless = self.frozen.lacks_face(data, np.arange(len(data)))
+            present[faceless & (present.sum(1) > 1), modalities.index("video")] = False
+        return present
+
+    def _infer(
+        self, data: FeatureSet, rows: np.ndarray, present: np.ndarray
+    ) -> tuple[Inferred, Outputs]:
         """The networks' outputs, and those for the words alone. With no network, zeros."""
         if not self.networks:
             widths = len(self.shape.labels), len(self.shape.labels), len(self.shape.widths)
@@ -141,10 +163,17 @@ class Model:
             return blank, blank.outputs
         blends = (calibration.blend for calibration in self.calibrations.values())
         needs_words = any(isinstance(one, Blend) and one.reads_network_score for one in blends)
-        subsets = dict.fromkeys([self.shape.modalities, *[WORDS] * needs_words])
+        everything = self.shape.modalities
+        blind = tuple(name for name in everything if name != "video")
+        faceless = (present != presence(data, everything, self.settings)[rows]).any(1)
+        subsets = [
+            *dict.fromkeys([everything, *[blind] * bool(faceless.any()), *[WORDS] * needs_words])
+        ]
         loader = loader_for(self.networks[0], data, self.hardware)
         with self.hardware.memory_guard("pass --device cpu"):
-            inferred = infer(self.networks, loader, rows, [*subsets])
+            inferred = infer(self.networks, loader, rows, subsets)
+        for whole, without in zip(inferred[0], inferred[1], strict=True) if faceless.any() else ():
+            whole[faceless] = without[faceless]
         if not np.isfinite(inferred[0].logits).all():
             raise MintoodError("The model's output is not finite. Try --precision fp32.")
         return inferred[0], inferred[-1].outputs
@@ -177,17 +206,14 @@ class Model:
         assert self.frozen
         data, rows, inferred = batch.data, batch.rows[positions], batch.inferred
         views = self.frozen.score(data, rows, subset, batch.context, batch.speakers)
-        faceless = self.frozen.lacks_face(data, rows) & ("video" in subset)
-        if faceless.any() and subset != ("video",):
-            views = views.without(self.frozen.names(["video"]), faceless)
         variety = self.frozen.variety(batch.speakers, rows, subset) if views.centred else 0
-        logits = blend.logits(views, inferred.logits[positions], variety * ~faceless)
+        logits = blend.logits(views, inferred.logits[positions], variety)
         of_network = None
         if blend.reads_network_score:
             of_network = word_familiarity(self.calibrations, batch.of_words.take(positions))
         scores = blend.familiarity.score(views, of_network)
         if subset == ("video",):  # a picture with no face says nothing of how new the intent is
-            scores[faceless] = scores[faceless].clip(0)
+            scores = np.where(self.frozen.lacks_face(data, rows), scores.clip(0), scores)
         parts = _parts(blend, views, scores) if batch.explains else {}
         if "audio" in subset:
             # Whisper invents words for noise. The user's own words are believed, if they count.

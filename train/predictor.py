@@ -20,7 +20,7 @@ from mintood.store.features import FEATURES
 from mintood.store.index import is_store
 from mintood.store.memory import InMemoryFeatures
 from mintood.store.recipe import IMPORTED
-from mintood.train.data.dataset import is_predictable, presence
+from mintood.train.data.dataset import is_predictable
 from mintood.train.data.given_context import GivenContext
 from mintood.train.explanations import check_explains, with_explanations, with_runners_up
 from mintood.train.model import Model
@@ -213,7 +213,7 @@ class Predictor:
         rejected = []  # for each chunk, the features to group its rejected clips by
         data = None
         for data in sets:
-            probed, rows = data.recipe.probe_only, self.predictable_rows(data, rule)
+            probed, rows = model.probed(data), self.predictable_rows(data, rule)
             places, context = rows, None
             if isinstance(data, InMemoryFeatures):
                 places = data.positions[rows]
@@ -241,7 +241,7 @@ class Predictor:
         """Those with something that the model reads. The others are warned of."""
         model, ids = self.model, data.column("id")
         check_recipe(data, model.recipe, self._recipe.stored, "the model's")
-        present = presence(data, self.modalities, model.settings)
+        present = model.presence(data)
         usable = is_predictable(data, model.all_modalities, model.settings)
         model.warn_if_dev_is_small(present[usable], rule)
         if usable.any() and (skipped := [*compress(ids, ~usable)]):

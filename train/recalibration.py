@@ -66,6 +66,8 @@ def calibrate(
 
     is_own = isinstance(labelled, str | PathLike) and Path(labelled).name == config.get("store")
     learnt = trained_ids(source) if is_own else set()
+    if old.frozen and old.frozen.examples and len(old.frozen.examples.clips) >= len(learnt):
+        learnt = set()  # it knows them all by their content, which is surer than by their names
     clips = _score(predictor, predictor.feature_sets(labelled, **options), learnt)
     enough = {x: own for x, own in clips.items() if (own[1] != OOD).sum() >= MIN_KNOWN}
     if not enough:

@@ -29,7 +29,7 @@ class Pool:
         rows, probabilities = chunk.rows, chunk.probabilities
         views = [
             np.sqrt(probabilities),
-            *(data.pooled(x, rows) for x in data.recipe.probe_only[:1]),
+            *(data.pooled(x, rows) for x in self.model.probed(data)[:1]),
         ]
         if self.model.networks:
             views.append(chunk.inferred.features)

@@ -13,7 +13,7 @@ class Linear(nn.Module):
     def __init__(self, *layers: nn.Linear, gelu: bool = False) -> None:
         """The `layers`, on their final device, read one input. Their outputs are joined."""
         super().__init__()
-        self.weight, self.gelu = torch.cat([layer.weight.detach() for layer in layers]), gelu
+        self.weight, self.gelu = torch.cat(tuple(layer.weight for layer in layers)).detach(), gelu
         biases = [x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers]
         self.bias = torch.cat(biases).detach()
         if _suits_onednn(self.weight):

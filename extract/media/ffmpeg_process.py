@@ -100,7 +100,8 @@ class Process:
 
         deadline = time.monotonic() + stall_seconds
         while open_pipes:
-            ready = [*filter(None, (open_pipes[descriptor] for descriptor, _ in poll.poll(200)))]
+            woken = [open_pipes[descriptor] for descriptor, _ in poll.poll(200)]
+            ready = [*filter(None, woken)]
             if cancelled.is_set():
                 raise ClipError("the job was stopped")
             if time.monotonic() > deadline and not ready:
@@ -108,8 +109,9 @@ class Process:
                     f"the decoder made no progress for {stall_seconds:g} s: check the file "
                     "and its disk, or raise --stall-seconds"
                 )
-            # The log goes first: it describes the data that follows it.
-            if stderr in open_pipes and (text := _waiting(stderr)) is not None:
+            # The log goes before each output's first data, which it describes.
+            is_due = not woken or not all(pipe and (pipe.items or pipe.filled) for pipe in woken)
+            if is_due and stderr in open_pipes and (text := _waiting(stderr)) is not None:
                 self.log.feed(text)
                 if not text:
                     close(stderr)

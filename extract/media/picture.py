@@ -1,6 +1,6 @@
 """A whole picture as it was decoded, and crops of it."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import cv2
@@ -80,6 +80,7 @@ def _resized(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return cv2.resize(plane, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
 
 
+@cache
 def _to_rgb(red: float, blue: float) -> np.ndarray:
     """(3, 4): from limited-range Y, U, V and 1 to R, G and B."""
     green, u, v = 1 - red - blue, 2 * (1 - blue), 2 * (1 - red)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mintood.store.columns import cells_for
 from mintood.store.feature_set import FeatureSet
+from mintood.store.features import modality_of, stored_arrays
 
 MIN_CLIPS, MAX_CLIPS = 4, 128
 """That a speaker's mean is taken over."""
@@ -52,7 +53,7 @@ class Speakers:
     def sample(self, number: int, name: str) -> np.ndarray:
         """Some of a speaker's rows that have the feature `name`."""
         rows = self.members[number]
-        rows = rows[self.data.steps(name)[rows] > 0]
+        rows = rows[self._have(name, rows)]
         count = min(len(rows), MAX_CLIPS)
         return rows[np.arange(count) * len(rows) // max(count, 1)]
 
@@ -60,7 +61,7 @@ class Speakers:
         """The pooled feature less its speaker's mean, for those of `rows` that have both, and
         which those are.
         """
-        numbers = np.where(self.data.steps(name)[rows] > 0, self.numbers[rows], NO_SPEAKER)
+        numbers = np.where(self._have(name, rows), self.numbers[rows], NO_SPEAKER)
         for number in set(numbers.tolist()) - {NO_SPEAKER}:
             if (name, number) in self._means:
                 continue
@@ -73,3 +74,9 @@ class Speakers:
         for vector, number in zip(pooled, numbers[present].tolist(), strict=True):
             vector -= self._means[name, number]
         return pooled, present
+
+    def _have(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """A picture with no face is not of its speaker."""
+        is_picture = modality_of(stored_arrays()[name]) == "video"
+        is_faceless = is_picture & (self.data.steps("no_face")[rows] > 0)
+        return (self.data.steps(name)[rows] > 0) & ~is_faceless

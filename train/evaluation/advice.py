@@ -25,10 +25,18 @@ def advise(metrics: dict[str, Any]) -> Advice:
     limits = [limit for limit, _ in found] or ["Nothing stands out in these clips."]
     steps = [step for _, step in found]
     return Advice(
-        _quality(metrics),
+        " ".join([_quality(metrics), *describe_speakers(metrics)]),
         limits,
         steps or ["Try it on live clips, and set its threshold on some with mintood-calibrate."],
     )
+
+
+def describe_speakers(metrics: dict[str, Any]) -> Iterator[str]:
+    if "accuracy_alone" in metrics:
+        yield (
+            "These intents draw on each speaker's other clips. With a clip judged alone, as in "
+            f"serving, accuracy is {metrics['accuracy_alone']:.1f}%."
+        )
 
 
 def gain_from_doubling(metrics: dict[str, Any]) -> float | None:

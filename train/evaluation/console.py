@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from mintood.runtime.terminal import printable
+from mintood.train.evaluation.advice import describe_speakers
 from mintood.train.evaluation.copies import describe_copies
 from mintood.train.evaluation.differences import Difference, describe_differences
 from mintood.train.evaluation.intervals import describe_interval
@@ -46,7 +47,11 @@ def show_result(folder: Path, metrics: dict[str, Any]) -> None:
         console.print("No test clip is unknown, so rejection is unmeasured: try --hold-out LABEL.")
     if count := clips.get("test_unreadable"):
         console.print(f"{count:,} test clips have nothing that the model reads, and are unknown.")
-    for line in (*describe_copies(metrics), *describe_promise(metrics)):
+    for line in (
+        *describe_speakers(metrics),
+        *describe_copies(metrics),
+        *describe_promise(metrics),
+    ):
         console.print(printable(line))
     if listed := metrics.get("review", {}).get("listed"):
         likely = metrics["review"]["likely_wrong"]

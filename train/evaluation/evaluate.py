@@ -102,7 +102,10 @@ def _measure(results: TestResults, rule: DecisionRule) -> dict[str, Any]:
         test |= measure.detection(known, results.ranking(rule))
     by_rule = {name: measure.after_rejection(truth, x) for name, x in results.by_rule.items()}
     test |= measure.after_rejection(truth, decisions.classes)
-    return {"test": test, "scorers": scorers, "thresholds": by_rule}
+    metrics: dict[str, Any] = {"test": test, "scorers": scorers, "thresholds": by_rule}
+    if (results.intents_alone != decisions.intents)[known].any():
+        metrics["accuracy_alone"] = 100 * float((results.intents_alone == truth)[known].mean())
+    return metrics
 
 
 def _splits_table(dataset: Dataset) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mintood.train.data.dataset import Dataset, presence
+from mintood.train.data.dataset import Dataset
 from mintood.train.evaluation.copies import test_copies
 from mintood.train.model import Model
 from mintood.train.openset.calibration import by_prefix
@@ -30,6 +30,8 @@ class TestResults:
     rows: np.ndarray
     truth: np.ndarray
     decisions: Decisions
+    intents_alone: np.ndarray
+    """Those that it would have without its speaker's other clips."""
     weights: np.ndarray
     """(clips, modalities)."""
     by_scorer: Mapping[str, np.ndarray]
@@ -45,7 +47,7 @@ class TestResults:
     def of(cls, model: Model, dataset: Dataset) -> Self:
         settings, rows = model.settings, dataset.test
         dataset = replace(dataset, modalities=model.shape.modalities)
-        present = presence(dataset.data, dataset.modalities, settings)[rows]
+        present = model.presence(dataset.data)[rows]
         model.warn_if_dev_is_small(present, settings)
         usual = FAST_RULES if model.networks else {"quantile": FAST_RULES["quantile"]}
         rules = {name: replace(settings, **changes) for name, changes in usual.items()}
@@ -64,7 +66,12 @@ class TestResults:
                 }
             )
         facts = {"rows": rows, "truth": dataset.targets[rows], "is_copy": test_copies(dataset)}
-        return cls.from_arrays(_joined(parts) | facts | {"is_readable": present.any(1)})
+        arrays = _joined(parts) | facts | {"is_readable": present.any(1)}
+        alone = arrays["decisions.intents"]
+        if model.reads_speakers:
+            chunks = model.forward(dataset.data, rows, settings.scorer, alone=True)
+            alone = np.concatenate([chunk.probabilities.argmax(1) for chunk in chunks])
+        return cls.from_arrays(arrays | {"intents_alone": alone})
 
     def ranking(self, rule: DecisionRule) -> np.ndarray:
         """The score that decides."""
@@ -78,6 +85,7 @@ class TestResults:
             self,
             truth=dataset.targets[self.rows],
             decisions=self.decisions._replace(intents=numbers[self.decisions.intents]),
+            intents_alone=numbers[self.intents_alone],
             by_rule={name: numbers[classes] for name, classes in self.by_rule.items()},
         )
 

@@ -36,11 +36,6 @@ class Views(NamedTuple):
         """Those that read the clip alone."""
         return self.words | self.media
 
-    def without(self, names: Sequence[str], rows: np.ndarray) -> "Views":
-        """As if the clips in the mask `rows` lacked some views of the media."""
-        blank = {name: self.media[name].take(~rows).spread(~rows) for name in names}
-        return self._replace(media=self.media | blank)
-
     def take(self, rows: np.ndarray) -> "Views":
         words, media, centred = (
             {name: scores.take(rows) for name, scores in views.items()}
