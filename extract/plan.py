@@ -1,5 +1,8 @@
 """What a job is to do: the source's rows, and the recipe, given what the store remembers."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +42,19 @@ class Plan:
         return needed_features(self.recipe, self.rows)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Rows hold no cycles, and the garbage collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def make_plan(source: Path | None, out: Path | None, options: Options) -> Plan:
     """List `source`, or with None the sentences in `options.text`, for the store `out` if any."""
     if out and out.suffix in ("", ".shards"):

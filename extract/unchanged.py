@@ -1,11 +1,13 @@
 """Telling that a store already is what a job would make it, without looking up each feature."""
 
+from operator import eq
 from pathlib import Path
 
 import numpy as np
 
 from mintood.extract.pipeline.task import ExtractionTask, TaskResult, media_features
 from mintood.extract.plan import Plan
+from mintood.runtime.labels import label_words
 from mintood.store.index import VERSION, Index, read_stamp
 from mintood.store.publish import locked, mark_finished
 from mintood.store.record import Record
@@ -22,7 +24,8 @@ def result_if_unchanged(
     if old.table["id"] != ids or [*map(vars, old.sources)] != [vars(plan.source) | {"ids": ids}]:
         return None
     records = task.known_records(shards)
-    if records != [*old.records()] or not _is_whole(old, records, shards):
+    stored = zip(*(old.table[name] for name in Record._fields), strict=True)
+    if not (records and all(map(eq, records, stored))) or not _is_whole(old, records, shards):
         return None
     with locked(out):
         if read_stamp(out) != plan.base:
@@ -36,7 +39,8 @@ def _is_whole(index: Index, records: list[Record], shards: Shards) -> bool:
     recipe = index.recipe
     if not all(is_readable(shards.folder / name) for name in index.shards):
         return False
-    has_label = np.array([bool(clip.label and clip.transcript) for clip in records])
+    named = {label for label in {*index.table["label"]} if label and label_words(label)}
+    has_label = np.array([clip.label in named and bool(clip.transcript) for clip in records])
     for name in recipe.stored:
         is_text = name in recipe.by_input["transcript"]
         has_input = np.array([*map(bool, index.table["transcript" if is_text else "content"])])

@@ -13,9 +13,9 @@ class Linear(nn.Module):
     def __init__(self, *layers: nn.Linear, gelu: bool = False) -> None:
         """The `layers`, on their final device, read one input. Their outputs are joined."""
         super().__init__()
-        self.weight, self.gelu = torch.cat(tuple(layer.weight for layer in layers)).detach(), gelu
+        self.weight, self.gelu = torch.cat([layer.weight.detach() for layer in layers]), gelu
         biases = [x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers]
-        self.bias = torch.cat(biases).detach()
+        self.bias = torch.cat(tuple(biases)).detach()
         if _suits_onednn(self.weight):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
 
