@@ -94,6 +94,8 @@ def split_rows(path: Path, text: str, is_heading: IsHeading) -> list[NumberedRow
     declared = re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE)
     if declared:
         text = text[declared.end() - 1 :]
+    if text.startswith("```"):  # pasted from a chat, with its fences
+        text = re.sub(r"\A```\w*|```\s*\Z", "", text)
     lines = io.StringIO(text).readlines()
     headers = {
         delimiter: find_header(_readable(_split(lines, delimiter, strict=False)), is_heading)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mintood.extract.sources.formats.reader import TableReader
 from mintood.runtime.errors import MintoodError
+from mintood.runtime.tables import read_delimited
 from mintood.runtime.text import read_text
 
 read_table = TableReader().read
@@ -134,3 +135,9 @@ def test_excel_cells_read_as_they_show(tmp_path):
 def test_refusals_name_the_cause(tmp_path, name, content, message):
     with pytest.raises(MintoodError, match=message):
         read(tmp_path / name, content)
+
+
+def test_a_table_pasted_with_its_fences(tmp_path):
+    (path := tmp_path / "a.csv").write_text("```csv\ntext,label\nhello,greet\n```\n")
+    table = read_delimited(path)
+    assert (table.header, table.rows) == (["text", "label"], [(3, ["hello", "greet"])])
