@@ -97,7 +97,7 @@ def test_the_checkpoint_says_whether_sound_is_normalised(tiny, tmp_path):
 def test_frames_are_prepared_as_timm_prepares_pictures(tiny, tmp_path):
     video = clip(tmp_path / "a.mp4", 0.1, video="testsrc2=size=640x480,gblur=sigma=10")
     ffmpeg("-i", video, "-frames:v", 1, tmp_path / "a.png")
-    encoder = encoders(tiny)["video"]
+    encoder = encoders(tiny, crop="center")["video"]
     config = timm.data.resolve_model_data_config(encoder.model)
     request = DecodeRequest(str(video), frame_format=encoder.frame_format._replace(size=224))
     (ours,) = next(decode(request, Options(), Event())).pixels

@@ -119,7 +119,7 @@ def results_of(truth, intents, scores):
     flags = np.zeros(len(truth), bool)
     rows = np.arange(len(truth))
     return tested.TestResults(
-        rows, truth, decisions, scores, {"blend": scores}, {}, flags, ~flags, scores
+        rows, truth, decisions, intents, scores, {"blend": scores}, {}, flags, ~flags, scores
     )
 
 

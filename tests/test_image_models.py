@@ -65,7 +65,7 @@ def saved(name, folder):
 
 def encoder(folder):
     recipe = Recipe.preset("default").changed("video", model=Weights(str(folder)).pinned(""))
-    return Encoders(recipe, "cpu", "fp32")["video"]
+    return Encoders(recipe.changed("video", crop="center"), "cpu", "fp32")["video"]
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_a_model_with_no_fixed_vector_for_a_picture_is_refused(kind, tmp_path):
 
 
 def test_the_default_swin_with_its_real_weights(picture, tmp_path):
-    extract(picture[0], tmp_path / "a.h5", Options(modalities=["video"]))
+    extract(picture[0], tmp_path / "a.h5", Options(modalities=["video"], crop="center"))
     store = Store(tmp_path / "a.h5")
     folder = store.recipe.model("video").folder("")
     inputs = hf.AutoImageProcessor.from_pretrained(folder)(picture[1], return_tensors="pt")

@@ -229,11 +229,11 @@ class Transcriber:
                         x[kept] for x in (rows, allowed, finished, latest)
                     )
             logits = step(latest[:, None])[:, : end + 1]
-        copies = [to_host_async(each) for each in (tokens, log_probs, may_be_noise)]
+        words = [[token for token in padded if token != end] for padded in tokens.tolist()]
+        found = zip(words, log_probs.tolist(), may_be_noise.tolist(), limits, strict=True)
         return [
-            Hypothesis(words, float(total) / (len(words) + 1), bool(noise), len(words) < limit)
-            for padded, total, noise, limit in zip(*(get() for get in copies), limits, strict=True)
-            for words in [padded[padded != end].tolist()]
+            Hypothesis(own, total / (len(own) + 1), is_noise, len(own) < limit)
+            for own, total, is_noise, limit in found
         ]
 
 
