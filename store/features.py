@@ -228,7 +228,7 @@ FEATURES = {
         role="transcriber",
         presets={
             "default": {"model": "openai/whisper-base", "language": None, "usual_language": None}
-            | {"short_windows": (6, 10, 15), "sure_log_prob": -0.5},
+            | {"short_windows": (6, 10, 15), "sure_log_prob": -0.5, "max_repeats": 4},
             "small": {"model": "openai/whisper-tiny"},
         },
         flags={

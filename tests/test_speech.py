@@ -5,10 +5,12 @@ from threading import Event
 
 import numpy as np
 import pytest
+import torch
 from synthetic import clip, ffmpeg, table
 
 from mintood.extract import Encoders, Options, extract, preview
 from mintood.extract.encoders import speech
+from mintood.extract.encoders.repeats import Repeats
 from mintood.extract.encoders.speech import Hypothesis, Transcriber
 from mintood.extract.encoders.whisper_decoder import Decoding
 from mintood.extract.media.decode import DecodeRequest, decode
@@ -170,6 +172,17 @@ def test_suspect_words_are_made_again_and_only_sure_ones_outweigh_doubt_of_speec
     monkeypatch.setattr(transcriber, "_greedy", lambda *_: [SENTENCE._replace(**changes)])
     (words,) = transcriber([np.zeros(48000, "f4")])()
     assert (sizes, bool(len(words))) == (windows, is_kept)
+
+
+@pytest.mark.parametrize(("phrase", "times"), [([1], 11), ([1, 2], 6), ([1, 2, 1, 3, 4], 4)])
+def test_a_loop_is_broken(phrase, times):
+    repeats, said = Repeats(1, 4, torch.device("cpu")), []
+    for token in phrase * 20:
+        if repeats.forbid(torch.zeros(1, 5))[0, token] < 0:
+            break
+        repeats.add(torch.tensor([token]))
+        said.append(token)
+    assert said == phrase * times
 
 
 def test_a_vocabulary_spells_a_name(tmp_path, options):

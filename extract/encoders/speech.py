@@ -13,6 +13,7 @@ from transformers import AutoTokenizer, WhisperForConditionalGeneration
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from mintood.extract.encoders.batching import Pending
+from mintood.extract.encoders.repeats import Repeats
 from mintood.extract.encoders.whisper import SAMPLES_PER_STEP, WhisperEncoder, whisper_config
 from mintood.extract.encoders.whisper_decoder import Decoding, WhisperDecoder
 from mintood.extract.media.decode import SAMPLE_RATE
@@ -85,6 +86,7 @@ class Transcriber:
         short = recipe.get("short_windows", ()) if config.d_model in SHORT_WINDOW_WIDTHS else ()
         self.short_windows = [SAMPLE_RATE * seconds for seconds in short]
         self.sure_log_prob = recipe.get("sure_log_prob", math.inf)
+        self.max_repeats = recipe.get("max_repeats", self.max_positions + 1)
 
         self.languages = _languages(self.config, recipe["language"])
         usual = f"<|{recipe.get('usual_language')}|>"
@@ -214,10 +216,12 @@ class Transcriber:
         rows, allowed = self._tensor(range(len(seconds))), self._tensor(limits)
         log_probs = torch.zeros(len(seconds), device=encoded.device)
         finished = torch.zeros_like(may_be_noise)
+        repeats = Repeats(len(seconds), self.max_repeats, encoded.device)
         period = TOKENS_BETWEEN_WAITS if self.hardware.is_gpu else 1
         for count in range(1, limits.max() + 1):
-            log_prob, latest = (logits + self.suppressed).log_softmax(1).max(1)
+            log_prob, latest = repeats.forbid(logits + self.suppressed).log_softmax(1).max(1)
             tokens[rows, count - 1] = latest = latest.masked_fill(finished, end)
+            repeats.add(latest)
             log_probs.index_add_(0, rows, log_prob.masked_fill(finished, 0))
             finished |= (latest == end) | (allowed <= count)
             if count % period == 0 or count == limits.max():
@@ -225,6 +229,7 @@ class Transcriber:
                     break
                 if len(going) <= 0.75 * len(rows):
                     step.keep(kept := self._tensor(going))
+                    repeats.keep(kept)
                     rows, allowed, finished, latest = (
                         x[kept] for x in (rows, allowed, finished, latest)
                     )
