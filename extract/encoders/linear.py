@@ -10,13 +10,13 @@ from torch.nn import functional as F
 class Linear(nn.Module):
     """On a CPU, oneDNN gets the weights once, in its own layout, and applies GELU as it goes."""
 
-    def __init__(self, *layers: nn.Linear, gelu: bool = False) -> None:
+    def __init__(self, *layers: nn.Linear, gelu: bool = False, few_rows: bool = False) -> None:
         """The `layers`, on their final device, read one input. Their outputs are joined."""
         super().__init__()
         self.weight, self.gelu = torch.cat([layer.weight.detach() for layer in layers]), gelu
         biases = [x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers]
         self.bias = torch.cat(tuple(biases)).detach()
-        if _suits_onednn(self.weight):
+        if _suits_onednn(self.weight, few_rows):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
 
     def forward(self, values: Tensor) -> Tensor:
@@ -27,8 +27,9 @@ class Linear(nn.Module):
         return F.gelu(values) if self.gelu else values
 
 
-def _suits_onednn(weight: Tensor) -> bool:
+def _suits_onednn(weight: Tensor, few_rows: bool) -> bool:
     if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
         return False
-    is_bf16 = weight.dtype == torch.bfloat16
-    return weight.dtype == torch.float32 or (is_bf16 and torch.cpu._is_avx512_bf16_supported())
+    if weight.dtype == torch.float32:  # without AVX-512, MKL is faster on many rows
+        return few_rows or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return weight.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()

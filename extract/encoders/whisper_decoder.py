@@ -2,6 +2,7 @@
 cannot drop the pieces that have ended.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mintood.extract.encoders.linear import Linear
+
+_per_token = partial(Linear, few_rows=True)
 
 
 class DecoderLayer:
@@ -20,10 +23,13 @@ class DecoderLayer:
             layer.encoder_attn_layer_norm,
             layer.final_layer_norm,
         )
-        self.qkv, self.own_out = Linear(own.q_proj, own.k_proj, own.v_proj), Linear(own.out_proj)
-        self.query, self.cross_out = Linear(cross.q_proj), Linear(cross.out_proj)
+        self.qkv, self.own_out = (
+            _per_token(own.q_proj, own.k_proj, own.v_proj),
+            _per_token(own.out_proj),
+        )
+        self.query, self.cross_out = _per_token(cross.q_proj), _per_token(cross.out_proj)
         self.key_value = Linear(cross.k_proj, cross.v_proj)
-        self.up, self.down = Linear(layer.fc1, gelu=True), Linear(layer.fc2)
+        self.up, self.down = _per_token(layer.fc1, gelu=True), _per_token(layer.fc2)
 
     def by_head(self, values: Tensor, parts: int) -> Tensor:
         """From (pieces, steps, parts x width) to (parts, pieces, heads, steps, head's width)."""
@@ -51,7 +57,7 @@ class WhisperDecoder:
         decoder = model.model.decoder
         self.tokens, self.positions = decoder.embed_tokens, decoder.embed_positions.weight
         self.layers = [DecoderLayer(layer) for layer in decoder.layers]
-        self.norm, self.logits = decoder.layer_norm, Linear(model.proj_out)
+        self.norm, self.logits = decoder.layer_norm, _per_token(model.proj_out)
 
 
 class Decoding:
