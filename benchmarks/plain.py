@@ -74,10 +74,10 @@ def transcription(folder: Path, sounds: Sequence[np.ndarray], device: torch.devi
 
 
 def decoding(clips: Sequence[Path]) -> float:
-    """An ffmpeg on every core, making the default recipe's frames and sound for nobody."""
+    """An ffmpeg on every core, making the frames and sound of `--crop center` for nobody."""
     square = "format=rgb24,scale=224:224:flags=bicubic+full_chroma_inp+full_chroma_int"
     frames = f"-vf fps=4,{square} -pix_fmt rgb24 -ar 16000 -ac 1 -f null -"
-    alone = "-threads", "1", "-filter_threads", "1", "-nostdin"
+    alone = "-threads", "1", "-filter_threads", "1", "-nostdin", "-skip_frame:v", "noref"
     commands = [[*_decoder(clip, *alone), *frames.split()] for clip in clips]
     started = time.perf_counter()
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
