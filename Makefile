@@ -22,7 +22,7 @@ demo: install
 	$(BIN)/mintood-predict $(DEMO)/model examples/new
 
 test: $(VENV)/.tools
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(CLIPS) $(OPTIONS)

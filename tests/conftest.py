@@ -6,6 +6,12 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+SLOWEST = "test_docs", "test_survival", "test_clusters", "test_train"
+
+
+def pytest_collection_modifyitems(items):
+    """Started last, a slow file would leave the other core idle."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
 
 
 @pytest.fixture(scope="session")

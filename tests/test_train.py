@@ -54,7 +54,7 @@ def test_the_model_folder(trained):
     assert [epoch["clips"] for epoch in metrics["epochs"]] == [72] * 8
 
     rows = rows_of((trained.folder / "predictions.csv").read_text())
-    assert list(rows[0]) == [*COLUMNS, "weight_text", "weight_video", "weight_audio"]
+    assert list(rows[0]) == [*COLUMNS, "weight_text", "weight_video", "weight_audio", "transcript"]
     assert [row["label"] for row in rows] == np.repeat([*WORDS[:3], "unknown"], 8).tolist()
     for row in rows:
         accepted = float(row["score"]) >= float(row["threshold"])
