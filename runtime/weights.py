@@ -142,7 +142,7 @@ def _download(weights: Weights, option: str, patient: bool) -> Path:
     """Another program may have cached only some of a model's files. So unless we fetched the
     snapshot ourselves, or it has the pinned digest, the hub gets a moment to say what is missing.
     """
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     name, revision, cached = weights.name, weights.revision or None, None
     fetched = _our_cache()
@@ -157,8 +157,7 @@ def _download(weights: Weights, option: str, patient: bool) -> Path:
         formats = next((globs for globs in _FORMATS if fnmatch.filter(files, globs[0])), ())
         if not (formats and "config.json" in files):
             raise LookupError("it has no config.json, or no weights that torch can read")
-        wanted: Any = {"allow_patterns": [*_CONFIG_FILES, *formats], "ignore_patterns": "*/*"}
-        folder = Path(snapshot_download(name, revision=revision, **wanted))
+        folder = hub.download(name, revision, [*_CONFIG_FILES, *formats])
     except Exception as error:  # the hub client raises its HTTP library's errors unwrapped
         if cached:
             return cached

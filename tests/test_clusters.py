@@ -6,7 +6,9 @@ import json
 import os
 import re
 import resource
+import selectors
 import shutil
+import socket
 import stat
 import subprocess
 import sys
@@ -218,6 +220,18 @@ def test_a_cached_model_does_not_wait_on_a_silent_hub(silent_hub):
     assert silent_hub == ["ours/a", "ours/b"]
     with pytest.raises(MintoodError, match="no answer in 0.2 s.*--download-only"):
         Weights("ours/absent").folder("--text-model")
+
+
+def test_a_timeout_of_years_does_not_overflow(monkeypatch):
+    def connect(name, **_):
+        with selectors.DefaultSelector() as selector, socket.socket() as unconnected:
+            selector.register(unconnected, selectors.EVENT_WRITE)
+            selector.select(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+        return name
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", connect)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    assert hub.download("ours/a", None, []).name == "a"
 
 
 def test_256_cores_stay_inside_the_usual_limits(tmp_path, tiny, monkeypatch):
