@@ -82,7 +82,6 @@ class Transcriber:
         self.config, self.max_positions = model.generation_config, config.max_target_positions
         self.hardware = hardware
         self.limit = BatchLimit(hardware.batch_size(256, 24))
-        self.batch_samples = WINDOW * (hardware.batch_size(128, 0) or 12)
         short = recipe.get("short_windows", ()) if config.d_model in SHORT_WINDOW_WIDTHS else ()
         self.short_windows = [SAMPLE_RATE * seconds for seconds in short]
         self.sure_log_prob = recipe.get("sure_log_prob", math.inf)
@@ -127,8 +126,8 @@ class Transcriber:
     @torch.inference_mode()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Pending:
         """Each result is UTF-8, as uint8 of (bytes, 1)."""
-        found = self._transcribe(pieces, self._sizes(pieces))
-        short = (row for row, size in self._sizes(pieces).items() if size < WINDOW)
+        found = self._transcribe(pieces, sizes := self._sizes(pieces))
+        short = (row for row in sizes if sizes[row] < WINDOW)
         found |= self._transcribe(pieces, {row: WINDOW for row in short if found[row].is_suspect})
         tokens = [x.tokens * x.is_speech(self.sure_log_prob) for _, x in sorted(found.items())]
         texts = (self.tokenizer.decode(own).encode() for own in tokens)
@@ -159,8 +158,7 @@ class Transcriber:
     def _batches(self, sizes: dict[int, int]) -> Iterator[tuple[list[int], int]]:
         """Rows of one size, and that size."""
         for size in set(sizes.values()):
-            rows, count = [x for x in sizes if sizes[x] == size], self.batch_samples // size
-            yield from ((rows[at : at + count], size) for at in range(0, len(rows), count))
+            yield [row for row in sizes if sizes[row] == size], size
 
     def _transcribe(
         self, pieces: Sequence[np.ndarray], sizes: dict[int, int]

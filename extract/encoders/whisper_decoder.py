@@ -14,41 +14,60 @@ from mintood.extract.encoders.linear import Linear
 _per_token = partial(Linear, few_rows=True)
 
 
+class SelfAttention:
+    def __init__(self, attention: Any) -> None:
+        self.heads = attention.num_heads
+        self.qkv = _per_token(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.out = _per_token(attention.out_proj)
+
+    def __call__(self, states: Tensor, past: Tensor, mask: Tensor | None) -> Tensor:
+        """`past` has all tokens' keys and values, as (2, pieces, heads, tokens, head's width). Its
+        end is filled in here.
+        """
+        qkv = self.qkv(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        past[..., -states.shape[1] :, :] = qkv[1:]
+        attended = F.scaled_dot_product_attention(qkv[0], past[0], past[1], mask)
+        return self.out(attended.transpose(1, 2).flatten(2))
+
+
+class CrossAttention:
+    """Attends to the encoder's states E as they are, since q (E K)^T = (q K^T) E^T, and likewise
+    for the values. Each layer's keys and values would cost as much to make as 64 tokens do this
+    way, and have to be read from memory for every token.
+    """
+
+    def __init__(self, attention: Any) -> None:
+        by_head, self.scale = (attention.num_heads, -1), attention.head_dim**-0.5
+        self.query, self.out = _per_token(attention.q_proj), _per_token(attention.out_proj)
+        self.keys = attention.k_proj.weight.detach().unflatten(0, by_head)
+        self.values = attention.v_proj.weight.detach().unflatten(0, by_head).mT.contiguous()
+        self.value_bias = attention.v_proj.bias.detach().unflatten(0, by_head)[:, None]
+
+    def __call__(self, states: Tensor, encoded: Tensor) -> Tensor:
+        """`states` is (pieces, tokens, width), and `encoded` (pieces, 1, steps, width)."""
+        heads, head_width, width = self.keys.shape
+        queries = self.query(states).view(-1, heads, head_width).transpose(0, 1) @ self.keys
+        queries = queries.transpose(0, 1).reshape(len(states), 1, -1, width)
+        attended = F.scaled_dot_product_attention(queries, encoded, encoded, scale=self.scale)
+        attended = attended.reshape(-1, heads, width).transpose(0, 1)
+        values = torch.baddbmm(self.value_bias, attended, self.values)
+        return self.out(values.transpose(0, 1).reshape(states.shape))
+
+
 class DecoderLayer:
     def __init__(self, layer: Any) -> None:
-        own, cross = layer.self_attn, layer.encoder_attn
-        self.heads = own.num_heads
-        self.norms = (
-            layer.self_attn_layer_norm,
-            layer.encoder_attn_layer_norm,
-            layer.final_layer_norm,
-        )
-        self.qkv, self.own_out = (
-            _per_token(own.q_proj, own.k_proj, own.v_proj),
-            _per_token(own.out_proj),
-        )
-        self.query, self.cross_out = _per_token(cross.q_proj), _per_token(cross.out_proj)
-        self.key_value = Linear(cross.k_proj, cross.v_proj)
+        self.own, self.own_norm = SelfAttention(layer.self_attn), layer.self_attn_layer_norm
+        self.cross = CrossAttention(layer.encoder_attn)
+        self.cross_norm, self.final_norm = layer.encoder_attn_layer_norm, layer.final_layer_norm
         self.up, self.down = _per_token(layer.fc1, gelu=True), _per_token(layer.fc2)
 
-    def by_head(self, values: Tensor, parts: int) -> Tensor:
-        """From (pieces, steps, parts x width) to (parts, pieces, heads, steps, head's width)."""
-        return values.unflatten(2, (parts, self.heads, -1)).permute(2, 0, 3, 1, 4)
-
-    def __call__(self, states: Tensor, past: Tensor, sound: Tensor, mask: Tensor | None) -> Tensor:
-        """`past` has the keys and values of all tokens, and the end of it is filled in here."""
-        qkv = self.by_head(self.qkv(self.norms[0](states)), 3)
-        past[..., -states.shape[1] :, :] = qkv[1:]
-        states += self.own_out(_attend(qkv[0], past, mask))
-        query = self.by_head(self.query(self.norms[1](states)), 1)[0]
-        states += self.cross_out(_attend(query, sound, None))
-        states += self.down(self.up(self.norms[2](states)))
+    def __call__(
+        self, states: Tensor, past: Tensor, encoded: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        states += self.own(self.own_norm(states), past, mask)
+        states += self.cross(self.cross_norm(states), encoded)
+        states += self.down(self.up(self.final_norm(states)))
         return states
-
-
-def _attend(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
-    attended = F.scaled_dot_product_attention(query, keys_values[0], keys_values[1], mask)
-    return attended.transpose(1, 2).flatten(2)
 
 
 class WhisperDecoder:
@@ -64,10 +83,10 @@ class Decoding:
     """One batch on its way through a decoder. It remembers up to `max_tokens` tokens."""
 
     def __init__(self, decoder: WhisperDecoder, encoded: Tensor, max_tokens: int) -> None:
-        self.decoder, self.length = decoder, 0
-        self.sounds = [x.by_head(x.key_value(encoded), 2).contiguous() for x in decoder.layers]
-        *batch, _, width = self.sounds[0].shape
-        self.pasts = [encoded.new_empty(*batch, max_tokens, width) for _ in decoder.layers]
+        self.decoder, self.length, self.encoded = decoder, 0, encoded[:, None]
+        pieces, _, width = encoded.shape
+        layers, heads = len(decoder.layers), decoder.layers[0].own.heads
+        self.pasts = encoded.new_empty(layers, 2, pieces, heads, max_tokens, width // heads)
 
     def __call__(self, tokens: Tensor) -> Tensor:
         """The logits that follow `tokens`, which are (pieces, new tokens)."""
@@ -78,12 +97,10 @@ class Decoding:
             places = torch.arange(self.length, device=tokens.device)
             mask = places[start:, None] >= places
         states = decoder.tokens(tokens) + decoder.positions[start : self.length]
-        for layer, past, sound in zip(decoder.layers, self.pasts, self.sounds, strict=True):
-            states = layer(states, past[..., : self.length, :], sound, mask)
+        for layer, past in zip(decoder.layers, self.pasts[..., : self.length, :], strict=True):
+            states = layer(states, past, self.encoded, mask)
         return decoder.logits(decoder.norm(states[:, -1])).float()
 
     def keep(self, rows: Tensor) -> None:
         """Go on with these pieces alone."""
-        self.sounds, self.pasts = (
-            [each.index_select(1, rows) for each in cache] for cache in (self.sounds, self.pasts)
-        )
+        self.encoded, self.pasts = self.encoded[rows], self.pasts.index_select(2, rows)
