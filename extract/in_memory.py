@@ -3,17 +3,13 @@
 import io
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from mintood.extract.encoders import Encoders
 from mintood.extract.language import with_encoders_language
@@ -32,6 +28,7 @@ from mintood.extract.sources.captions import Captions
 from mintood.extract.sources.folders import list_file
 from mintood.extract.sources.rows import Row
 from mintood.extract.sources.walk import MEDIA_SUFFIXES, walk
+from mintood.runtime.components import components
 from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store.columns import cells_for
 from mintood.store.memory import ArrayCache, InMemoryFeatures
@@ -97,31 +94,31 @@ def _encoded(
 def _chunks(rows: Sequence[Row]) -> Iterator[list[int]]:
     """The rows' numbers. A dialogue is in one chunk, and so are a speaker's clips if they fit."""
     chunk: list[int] = []
-    for groups in _related(rows):
-        limit = CLIPS_PER_CHUNK
-        for numbers in groups:
-            for start in range(0, len(numbers), MAX_RELATED):
-                if len(chunk) >= limit:
-                    yield sorted(chunk)
-                    chunk = []
-                limit = limit if limit > CLIPS_PER_CHUNK else len(chunk) + MAX_RELATED
-                chunk += numbers[start : start + MAX_RELATED]
-    yield sorted(chunk)
+    for related in _related(rows):
+        chunk += related
+        if len(chunk) >= CLIPS_PER_CHUNK:
+            yield sorted(chunk)
+            chunk = []
+    if chunk:
+        yield sorted(chunk)
 
 
-def _related(rows: Sequence[Row]) -> Iterable[list[list[int]]]:
-    """The rows' numbers by dialogue, and the dialogues by the speakers who join them."""
-    columns, count = [row.columns for row in rows], len(rows)
-    first: dict[tuple[str, str], int] = {}
-    dialogues, speakers = (
-        [first.setdefault((role, x), n) if x else n for n, x in enumerate(cells_for(role, columns))]
-        for role in ("dialogue", "speaker")
-    )
-    links = np.ones(2 * count), (np.tile(np.arange(count), 2), dialogues + speakers)
-    related: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for number, component in enumerate(connected_components(coo_array(links, (count, count)))[1]):
-        related[component][dialogues[number]].append(number)
-    return ([*groups.values()] for groups in related.values())
+def _related(rows: Sequence[Row]) -> Iterator[list[int]]:
+    """The numbers of rows that dialogues and speakers join, in runs of about `MAX_RELATED`."""
+    columns = [row.columns for row in rows]
+    dialogues, speakers = (cells_for(role, columns) for role in ("dialogue", "speaker"))
+    for members in components([dialogues, speakers]):
+        by_dialogue = defaultdict(list)
+        for number in members:
+            by_dialogue[dialogues[number] or number].append(number)
+        run: list[int] = []
+        for turns in by_dialogue.values():
+            for start in range(0, len(turns), MAX_RELATED):
+                if len(run) >= MAX_RELATED:
+                    yield run
+                    run = []
+                run += turns[start : start + MAX_RELATED]
+        yield run
 
 
 def _origins(rows: Sequence[Row], result: TaskResult) -> Iterator[int]:

@@ -8,6 +8,7 @@ import numpy as np
 from mintood.runtime.errors import MintoodError
 from mintood.store.features import MODALITIES, modality_of
 from mintood.store.recipe import Recipe
+from mintood.store.record import media_id
 
 
 @runtime_checkable
@@ -52,6 +53,15 @@ class FeatureSet(Protocol):
             if (array := self.read(name, row)) is not None:
                 mean[:] = array.mean(0, np.float32)
         return means
+
+
+def media_ids(data: FeatureSet, rows: np.ndarray) -> list[str]:
+    """Each one's `Record.media`, or "" for a clip that has none."""
+    content, start, end, channel = map(data.column, ("content", "start", "end", "channel"))
+    return [
+        media_id(content[row], start[row], end[row], channel[row]) if content[row] else ""
+        for row in rows.tolist()
+    ]
 
 
 def check_recipe(data: FeatureSet, wanted: Recipe, names: Iterable[str], whose: str) -> None:

@@ -28,8 +28,7 @@ class Record(NamedTuple):
     @property
     def media(self) -> str:
         """Identifies its frames and sound: the file's digest, the span and any channel."""
-        span = f"{self.content} {self.start or 0:.3f} {self.end or 0:.3f}"
-        return span if self.channel is None else f"{span} {self.channel}"
+        return media_id(self.content, self.start, self.end, self.channel)
 
     def sound_key(self, recipe: Recipe) -> bytes:
         """The key of what is found in its sound with no model: its pauses, or that it is silent."""
@@ -40,6 +39,13 @@ class Record(NamedTuple):
         if FEATURES[name].input == "transcript":
             return recipe.key(name, self.transcript) if self.transcript else b""
         return recipe.key(name, self.media) if self.content else b""
+
+
+def media_id(
+    content: str | None, start: float | None, end: float | None, channel: int | None
+) -> str:
+    span = f"{content} {start or 0:.3f} {end or 0:.3f}"
+    return span if channel is None else f"{span} {channel}"
 
 
 def array_keys(recipe: Recipe, records: Sequence[Record]) -> dict[str, list[bytes]]:

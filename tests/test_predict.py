@@ -74,7 +74,8 @@ def test_a_folder_sentences_and_a_timeline(folder, tmp_path):
 
 def test_another_recipe_is_refused(folder, tiny, tmp_path):
     extract(folder / "clips/red/0.mp4", tmp_path / "other.h5", Options(**tiny))
-    with pytest.raises(MintoodError, match="its video is .*fps 4.*, and the model's is .*fps 6"):
+    differs = "its video is .*fps 4, crop face, decode reference, and the model's is .*fps 6"
+    with pytest.raises(MintoodError, match=differs):
         Predictor.load(folder / "model").predict(tmp_path / "other.h5")
 
 

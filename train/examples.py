@@ -1,7 +1,7 @@
 """The clips that the frozen classifiers learnt from, for predictions to point to."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,8 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mintood.runtime.labels import normalize_sentence
-from mintood.store.feature_set import FeatureSet
-from mintood.store.record import Record
+from mintood.store.feature_set import FeatureSet, media_ids
 
 MAX_CHARACTERS = 300
 
@@ -41,7 +40,7 @@ class Examples:
         members: Mapping[str, np.ndarray],
     ) -> Self:
         ids, texts = data.column("id"), data.column("transcript")
-        clips = zip(rows.tolist(), labels, _media(data, rows), strict=True)
+        clips = zip(rows.tolist(), labels, media_ids(data, rows), strict=True)
         return cls([[ids[row], label, _short(texts[row]), x] for row, label, x in clips], members)
 
     def neighbour(self, position: int, similarity: float) -> Neighbour:
@@ -57,7 +56,7 @@ class Examples:
             [
                 media in self._spans
                 or ((by_words or not media) and normalize_sentence(words) in self._sentences)
-                for media, words in zip(_media(data, rows), texts, strict=True)
+                for media, words in zip(media_ids(data, rows), texts, strict=True)
             ],
             bool,
         )
@@ -77,14 +76,6 @@ class Examples:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         members = {name: arrays[name] for name in arrays if name != "clips"}
         return cls(json.loads(arrays["clips"].tobytes()), members)
-
-
-def _media(data: FeatureSet, rows: np.ndarray) -> Iterator[str]:
-    """Empty for a clip that has none."""
-    columns = {name: data.column(name) for name in ("content", "start", "end", "channel")}
-    for row in rows.tolist():
-        record = Record("", **{name: column[row] for name, column in columns.items()})
-        yield record.media if record.content else ""
 
 
 def _short(transcript: str | None) -> str:

@@ -132,10 +132,11 @@ class Model:
         if self.frozen and self.reads_context and not context:
             context = Dialogues(data).context(self.settings.context, self.frozen.consecutive_turns)
         present = self.presence(data)
+        is_faceless = (present != presence(data, self.shape.modalities, self.settings)).any(1)
         size = min(CLIPS_PER_CHUNK, LOGITS_PER_CHUNK // len(self.shape.labels))
         speakers = Speakers(data, rows[:0] if alone else None)
         for chunk in _in_chunks(rows, size):
-            inferred, of_words = self._infer(data, chunk, present[chunk])
+            inferred, of_words = self._infer(data, chunk, is_faceless[chunk])
             inferred.weights[~present[chunk].any(1)] *= 0
             batch, groups = _Batch(data, chunk, inferred, of_words, context, speakers, explain), []
             # BLAS threads spin for a while after their work, on cores that the next clip needs.
@@ -154,9 +155,12 @@ class Model:
         return present
 
     def _infer(
-        self, data: FeatureSet, rows: np.ndarray, present: np.ndarray
+        self, data: FeatureSet, rows: np.ndarray, is_faceless: np.ndarray
     ) -> tuple[Inferred, Outputs]:
-        """The networks' outputs, and those for the words alone. With no network, zeros."""
+        """The networks' outputs, and those for the words alone. With no network, zeros.
+
+        The picture is hidden from them in the clips that `is_faceless` marks.
+        """
         if not self.networks:
             widths = len(self.shape.labels), len(self.shape.labels), len(self.shape.widths)
             blank = Inferred(*(np.zeros((len(rows), width), np.float32) for width in widths))
@@ -165,18 +169,18 @@ class Model:
         needs_words = any(isinstance(one, Blend) and one.reads_network_score for one in blends)
         everything = self.shape.modalities
         blind = tuple(name for name in everything if name != "video")
-        faceless = (present != presence(data, everything, self.settings)[rows]).any(1)
-        subsets = [
-            *dict.fromkeys([everything, *[blind] * bool(faceless.any()), *[WORDS] * needs_words])
-        ]
+        subsets = [everything, *[blind] * bool(is_faceless.any()), *[WORDS] * needs_words]
+        subsets = [*dict.fromkeys(subsets)]
         loader = loader_for(self.networks[0], data, self.hardware)
         with self.hardware.memory_guard("pass --device cpu"):
-            inferred = infer(self.networks, loader, rows, subsets)
-        for whole, without in zip(inferred[0], inferred[1], strict=True) if faceless.any() else ():
-            whole[faceless] = without[faceless]
-        if not np.isfinite(inferred[0].logits).all():
+            shown = dict(zip(subsets, infer(self.networks, loader, rows, subsets), strict=True))
+        inferred = shown[everything]
+        if is_faceless.any():
+            for whole, without in zip(inferred, shown[blind], strict=True):
+                whole[is_faceless] = without[is_faceless]
+        if not np.isfinite(inferred.logits).all():
             raise MintoodError("The model's output is not finite. Try --precision fp32.")
-        return inferred[0], inferred[-1].outputs
+        return inferred, shown.get(WORDS, inferred).outputs
 
     def _score(
         self, batch: _Batch, positions: np.ndarray, subset: ModalitySet, only: str | None

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mintood.store.columns import all_headings, headings_for
-from mintood.store.feature_set import FeatureSet
+from mintood.store.feature_set import FeatureSet, media_ids
 from mintood.train.model import Chunk, Model
 from mintood.train.openset.decisions import Decisions
 from mintood.train.openset.gaussians import floored_deviation
@@ -22,7 +22,7 @@ class Pool:
     def __init__(self, model: Model, rule: DecisionRule) -> None:
         self.model, self.rule = model, rule
         self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self._clips: list[tuple[object, ...]] = []
+        self._clips: list[tuple[str, str | None]] = []
         self._speakers: list[str | None] = []
 
     def add(self, data: FeatureSet, chunk: Chunk, decisions: Decisions) -> None:
@@ -42,8 +42,8 @@ class Pool:
             is_readable[group.rows] = not group.is_empty
         is_new = is_readable & ~self.model.has_learnt(data, rows)
         self._parts.append((doubt(probabilities, lead), points, is_new))
-        fields = [data.column(x) for x in ("content", "start", "end", "channel", "transcript")]
-        self._clips += [tuple(column[row] for column in fields) for row in rows.tolist()]
+        transcripts = map(data.column("transcript").__getitem__, rows.tolist())
+        self._clips += zip(media_ids(data, rows), transcripts, strict=True)
         columns = [data.column("columns")[row] for row in rows.tolist()]
         headings = headings_for("speaker", all_headings(columns))
         self._speakers += [next(filter(None, map(x.get, headings)), None) for x in columns]

@@ -9,10 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-
+from mintood.runtime.components import components
 from mintood.train.data.groups import Keys
 
 HELD_OUT = 0.15
@@ -75,20 +72,6 @@ def inherit_splits(given: Keys, groupings: Sequence[Keys]) -> Keys:
             for row in members:
                 splits[row] = given[row] or known.most_common(1)[0][0]
     return splits
-
-
-def components(groupings: Sequence[Keys]) -> list[list[int]]:
-    """The rows that are joined by any chain of keys."""
-    count = len(groupings[0])
-    edges: list[tuple[int, int]] = []  # from each clip to the first that has its key
-    for keys in groupings:
-        first: dict[str, int] = {}
-        edges += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
-    graph = coo_array((np.ones(len(edges)), np.array(edges, int).reshape(-1, 2).T), (count, count))
-    members = defaultdict(list)
-    for row, group in enumerate(connected_components(graph, directed=False)[1].tolist()):
-        members[group].append(row)
-    return [*members.values()]
 
 
 def _position(rows: list[int], names: Sequence[Keys]) -> float:

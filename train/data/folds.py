@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from mintood.runtime.components import components
 from mintood.runtime.errors import MintoodError
-from mintood.train.data.draw import complete_splits, components
+from mintood.train.data.draw import complete_splits
 from mintood.train.data.groups import GroupKeys, Keys
 from mintood.train.data.splits import LEFT_OUT, MIN_COVERAGE, MIN_SPEAKERS
 

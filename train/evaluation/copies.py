@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mintood.store.feature_set import media_ids
 from mintood.train.data.dataset import Dataset
 from mintood.train.openset.rule import OOD, UNKNOWN
 
@@ -79,11 +80,9 @@ def _example(dataset: Dataset, row: int) -> dict[str, Any]:
 
 def conflicting_rows(dataset: Dataset) -> list[list[int]]:
     """The rows of each sentence, or clip with no words, that stands under several labels."""
-    media = [*zip(*map(dataset.data.column, ("content", "start", "end", "channel")), strict=True)]
+    rows = np.concatenate([dataset.train, dataset.dev, dataset.test, *dataset.unknown.values()])
     sentences, same = dataset.sentences, defaultdict(list)
-    for row in np.concatenate(
-        [dataset.train, dataset.dev, dataset.test, *dataset.unknown.values()]
-    ).tolist():
-        if sentences[row] or media[row][0]:
-            same[sentences[row] or media[row]].append(row)
-    return [rows for rows in same.values() if len(rows) > 1 and len(set(dataset.targets[rows])) > 1]
+    for row, media in zip(rows.tolist(), media_ids(dataset.data, rows), strict=True):
+        if key := sentences[row] or media:
+            same[key].append(row)
+    return [own for own in same.values() if len(own) > 1 and len(set(dataset.targets[own])) > 1]

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
+from mintood.runtime.components import components
 from mintood.train.data.dataset import Dataset
-from mintood.train.data.draw import components
 from mintood.train.data.splits import is_apart
 from mintood.train.evaluation.results import TestResults
 from mintood.train.openset.rule import OOD

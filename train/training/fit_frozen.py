@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mintood.runtime.components import components
 from mintood.runtime.labels import label_words
 from mintood.runtime.progress import progress
 from mintood.runtime.signals import check_stop
-from mintood.store.feature_set import FeatureSet
+from mintood.store.feature_set import FeatureSet, media_ids
 from mintood.store.features import FEATURES
 from mintood.train.data.dataset import Dataset
 from mintood.train.data.dialogues import Context
-from mintood.train.data.draw import components
 from mintood.train.data.groups import Keys
 from mintood.train.data.speakers import Speakers
 from mintood.train.data.splits import is_apart
@@ -218,9 +218,7 @@ def _groups(dataset: Dataset, rows: np.ndarray, group_by: str | None) -> np.ndar
     Copies are in one group, and so are the clips of one recording, dialogue or speaker if dev's are
     other than train's. As in made splits, keys that would join too much are given up.
     """
-    keys, data = dataset.keys, dataset.data
-    media = zip(*map(data.column, ("content", "start", "end", "channel")), strict=True)
-    spans = [span[0] and str(span) for span in media]
+    keys, spans = dataset.keys, media_ids(dataset.data, rows)
     sources = [*keys.recordings, keys.groups(group_by)]
     apart = [column for column in sources if is_apart(column, dataset.train, dataset.dev)]
     sentences: Any = [*keys.sentences_to_keep_whole]
@@ -229,8 +227,8 @@ def _groups(dataset: Dataset, rows: np.ndarray, group_by: str | None) -> np.ndar
 
     def numbered(groupings: list[Keys]) -> np.ndarray:
         numbers = np.empty(len(rows), int)
-        of_rows = [[column[row] for row in rows.tolist()] for column in [spans, *groupings]]
-        for number, members in enumerate(components(of_rows)):
+        of_rows = [[column[row] for row in rows.tolist()] for column in groupings]
+        for number, members in enumerate(components([spans, *of_rows])):
             numbers[members] = number
         return numbers
 
