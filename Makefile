@@ -12,9 +12,10 @@ $(VENV)/.installed: setup.cfg
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.tools: $(VENV)/.installed
+$(VENV)/.tools: setup.cfg
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[test,lint,ray]'
-	touch $@
+	touch $@ $(VENV)/.installed
 
 demo: install
 	$(BIN)/mintood-extract examples/clips $(DEMO)/clips.h5 --preset small
