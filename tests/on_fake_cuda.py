@@ -5,12 +5,15 @@ import fake_cuda  # isort: skip (before anything else touches torch)
 import json
 import sys
 from pathlib import Path
+from threading import Semaphore
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from synthetic import clip, colour_clips, cosine, feature_store
 
 from mintood.extract import Options, extract
+from mintood.extract.pipeline.media_pass import MediaPass
 from mintood.store import Store
 from mintood.train import Predictor, train
 from mintood.train.evaluation import evaluate
@@ -35,6 +38,22 @@ def extraction():
             assert cosine(getattr(ours, modality), getattr(theirs, modality)) > 0.999
     train(folder / "auto.h5", folder / "raw", epochs=1)
     assert len(Predictor.load(folder / "raw").predict(folder / "clips/a")) == 4
+
+
+def decoding_goes_on_while_the_device_is_busy():
+    decode, batch, finished, busy = MediaPass._decode, MediaPass._batch, Semaphore(0), [True]
+
+    def counted(*arguments):
+        yield from decode(*arguments)
+        finished.release()
+
+    def held_up(*arguments):
+        if busy and busy.pop():
+            assert all(finished.acquire(timeout=60) for _ in range(8))
+        batch(*arguments)
+
+    with patch.multiple(MediaPass, _decode=counted, _batch=held_up):
+        assert extract(folder / "clips", folder / "busy.h5", Options(**tiny)).clips == 8
 
 
 def transcription():
@@ -83,6 +102,7 @@ def resuming_in_fp16(store):
 
 colours = feature_store(folder / "colours.h5", colour_clips((6, 4, 2), 2), tiny["text_model"])
 extraction()
+decoding_goes_on_while_the_device_is_busy()
 transcription()
 every_method(colours)
 resuming_in_fp16(colours)

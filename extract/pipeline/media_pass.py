@@ -37,6 +37,10 @@ from mintood.store.shards import FLUSH_SECONDS
 
 SILENT = "silent"
 """The cache has an empty array of this name for each clip with no sound."""
+GPU_BACKLOG = 1024
+"""The chunks of frames and windows of sound, of up to 2 MB, that may wait for a GPU. Its batches
+are large, and Whisper's hold up this thread until their last token.
+"""
 
 
 class PendingClip(NamedTuple):
@@ -99,10 +103,11 @@ class MediaPass:
     def run(self) -> dict[str, str]:
         """Return the reasons for failure, by `Record.media`."""
         numbers = range(len(self.clips))
+        ahead = GPU_BACKLOG if self.encoders.hardware.is_gpu else 4 * self.decoders
         drained = time.monotonic()
         with (
             progress("Media", len(numbers)) as advance,
-            closing(stream(self._decode, numbers, self.decoders, 4 * self.decoders)) as results,
+            closing(stream(self._decode, numbers, self.decoders, ahead)) as results,
         ):
             for decoded in results:
                 if decoded:
@@ -117,7 +122,7 @@ class MediaPass:
         return self.failures
 
     def _decode(self, number: int, cancelled: Event) -> Iterator[_Decoded]:
-        """Frames as they come, then the whole sound. Each frame format takes a run of ffmpeg."""
+        """Frames as they come, then the sound. Each frame format takes a run of ffmpeg."""
         clip = self.clips[number]
         by_format: dict[FrameFormat | None, list[str]] = defaultdict(list)
         for name in clip.needing("frames"):
@@ -140,16 +145,12 @@ class MediaPass:
         except ClipError as error:
             yield _Decoded(number, {}, is_last=True, error=error)
             return
-        names = clip.needing("sound") if len(samples) else []
-        windows = {name: self.encoders[name].windows(samples) for name in names}
+        for name in clip.needing("sound") if len(samples) else []:
+            for window in self.encoders[name].windows(samples):
+                yield _Decoded(number, {name: [window]}, is_last=False)
         silent = bool(clip.needing("sound")) and is_silent(power(samples))
-        yield _Decoded(
-            number,
-            windows,
-            is_last=True,
-            is_silent=silent,
-            lacks_face=bool(faces) and not any(faces),
-        )
+        lacks_face = bool(faces) and not any(faces)
+        yield _Decoded(number, {}, is_last=True, is_silent=silent, lacks_face=lacks_face)
 
     def _batch(self, decoded: _Decoded) -> None:
         clip, recipe = self.clips[decoded.clip], self.encoders.recipe
