@@ -134,6 +134,19 @@ def test_an_explanation_points_to_the_nearest_clip_and_to_the_odd_modality(tmp_p
         assert sum(p.score_parts.values()) == pytest.approx(p.score)
 
 
+def test_the_nearest_clip_is_found_where_some_lack_a_modality(tmp_path):
+    rng = np.random.default_rng(0)
+    clips = [x | {"split": "train"} for x in blob_clips([30] * 3)]
+    for number, clip in enumerate(clips):
+        if number % 4:
+            clip["audio"] = clip["text"] + rng.normal(size=(3, 16))
+    clips[-1]["split"] = "test"
+    predictor = Predictor.load(quick(clips, tmp_path / "m").folder)
+    found = predictor.predict(vector_set([clips[n] for n in (37, 40, 70)]), explain=True)
+    assert [each.nearest[0].id for each in found] == ["clip37", "clip40", "clip70"]
+    assert [each.nearest[0].similarity for each in found] == pytest.approx([1] * 3, abs=0.01)
+
+
 def test_picks_are_doubtful_varied_and_new(model):
     clips = live([60] * 6, 1, noise=1.7)
     truth = {x["id"]: x.pop("label") for x in clips}

@@ -27,7 +27,7 @@ the first their mean counts fully, and from the second not at all.
 """
 STEPS_PER_SECOND = 48
 """Of the audio encoder before pooling, near enough."""
-NEIGHBOURS, BLOCK = 3, 512
+NEIGHBOURS, BLOCK = 3, 256
 _FACTS = "consecutive_turns", "min_variation", "class_shares", "expects_faces"
 
 
@@ -118,7 +118,12 @@ class FrozenClassifiers:
                 if present.any():
                     view = self.classifiers[name].view
                     cosines = view.cosines(view.embed(inputs))[:, : len(members)]
-                    total[np.ix_(present, members)] += share * cosines
+                    cosines *= share
+                    if len(members) < total.shape[1]:  # gathering is faster than scattering
+                        columns = np.full(total.shape[1], -1)
+                        columns[members] = np.arange(len(members))
+                        cosines = np.pad(cosines, ((0, 0), (0, 1))).take(columns, 1)
+                    total[np.s_[:] if present.all() else present] += cosines
             count = min(NEIGHBOURS, total.shape[1])
             for own, best in zip(total, np.argpartition(-total, count - 1)[:, :count], strict=True):
                 yield tuple(

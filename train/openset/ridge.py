@@ -18,7 +18,8 @@ from mintood.train.openset.views import View
 NAME_RIDGE = 0.3
 """Times the others': a class's name is its surest example."""
 CLIPS_TO_CHOOSE_ON = 1500
-CLIPS_PER_BLOCK = 1024
+CLIPS_PER_BLOCK = 256
+"""Their cosines to 10,000 training clips still fit in a processor's cache."""
 LARGE_CLASS = 50
 """From this many clips on, a class's size no longer lowers its scores."""
 
