@@ -137,9 +137,9 @@ def test_an_explanation_points_to_the_nearest_clip_and_to_the_odd_modality(tmp_p
 def test_the_nearest_clip_is_found_where_some_lack_a_modality(tmp_path):
     rng = np.random.default_rng(0)
     clips = [x | {"split": "train"} for x in blob_clips([30] * 3)]
-    for number, clip in enumerate(clips):
+    for number, each in enumerate(clips):
         if number % 4:
-            clip["audio"] = clip["text"] + rng.normal(size=(3, 16))
+            each["audio"] = each["text"] + rng.normal(size=(3, 16))
     clips[-1]["split"] = "test"
     predictor = Predictor.load(quick(clips, tmp_path / "m").folder)
     found = predictor.predict(vector_set([clips[n] for n in (37, 40, 70)]), explain=True)
