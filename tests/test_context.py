@@ -12,6 +12,8 @@ from mintood.train.data.dataset import Dataset
 from mintood.train.data.dialogues import Dialogues
 from mintood.train.settings import Settings
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 def dialogues(headings, *rows):
     """Each row is its cells with spaces between, and maybe a split."""

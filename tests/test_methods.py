@@ -15,6 +15,7 @@ from mintood.runtime.errors import UsageError
 from mintood.runtime.hardware import Hardware
 from mintood.store import Store
 from mintood.train import Predictor, train
+from mintood.train.evaluation import evaluate
 from mintood.train.method import Shape
 from mintood.train.methods import METHODS, find_method
 from mintood.train.networks.recurrent import BiLSTM
@@ -174,6 +175,7 @@ def test_resumes_to_the_run_that_was_never_stopped(trained, tmp_path, monkeypatc
         folder = train(trained.store, tmp_path / name, **trained.options | brief).folder
         return load_file(folder / "model.safetensors")
 
+    monkeypatch.setattr(evaluate, "run_report", lambda *_: "")  # `trained` has drawn one
     whole = weights("whole")
     monkeypatch.setattr(Checkpoint, "save_if_due", save_then_stop_once)
     with pytest.raises(KeyboardInterrupt):
