@@ -36,6 +36,7 @@ from mintood.store.erasure import collect_garbage
 from mintood.train import train
 from mintood.train.training import checkpoint, loop
 
+pytestmark = pytest.mark.usefixtures("no_plots")
 ROOT = Path(__file__).parents[1]
 
 
@@ -73,7 +74,6 @@ def test_on_a_gpu_nothing_is_compiled_planned_or_rounded():
 import torch
 from mintood.runtime import cuda
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 def state():
     compiled = "torch/_native" in torch._C._dispatch_dump("aten::bmm")
     print(compiled, torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cudnn.allow_tf32)
