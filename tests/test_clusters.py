@@ -73,7 +73,6 @@ def test_on_a_gpu_nothing_is_compiled_planned_or_rounded():
     script = """
 import torch
 from mintood.runtime import cuda
-
 def state():
     compiled = "torch/_native" in torch._C._dispatch_dump("aten::bmm")
     print(compiled, torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cudnn.allow_tf32)

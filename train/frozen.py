@@ -13,7 +13,7 @@ from mintood.train.data.dialogues import ABSENT, Context
 from mintood.train.data.speakers import NO_SPEAKER, Speakers
 from mintood.train.examples import Examples, Neighbour
 from mintood.train.openset.calibration import by_prefix
-from mintood.train.openset.ridge import KernelRidge, ViewScores
+from mintood.train.openset.ridge import KernelRidge, ViewScores, blocks
 from mintood.train.openset.stacking import Views, weighted_logits
 from mintood.train.openset.views import NGrams, Vectors
 
@@ -27,7 +27,7 @@ the first their mean counts fully, and from the second not at all.
 """
 STEPS_PER_SECOND = 48
 """Of the audio encoder before pooling, near enough."""
-NEIGHBOURS, BLOCK = 3, 256
+NEIGHBOURS = 3
 _FACTS = "consecutive_turns", "min_variation", "class_shares", "expects_faces"
 
 
@@ -111,7 +111,7 @@ class FrozenClassifiers:
         """Each clip's most similar training clips. `shares` weigh the views."""
         examples = self.examples
         assert examples
-        for block in (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK)):
+        for block in (rows[span] for span in blocks(len(rows))):
             total = np.zeros((len(block), len(examples.clips)), np.float32)
             for name, share in shares.items():
                 (inputs, present), members = read_view(name, data, block), examples.members[name]

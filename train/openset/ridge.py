@@ -100,7 +100,7 @@ class KernelRidge:
         """`targets` and `groups` are of the view's clips. A negative group is a class's name."""
         is_known, cosines = targets != OOD, _training_cosines(view)
         closeness = np.empty((len(targets), 2), np.float32)
-        for block in _blocks(len(targets)):
+        for block in blocks(len(targets)):
             closeness[block] = _closeness(
                 cosines[block], is_known & (groups[block, None] != groups)
             )
@@ -144,7 +144,7 @@ class KernelRidge:
         """`inputs` are what the view embeds, for clips that all have it."""
         outputs = np.empty((len(inputs), self.coefficients.shape[1]), np.float32)
         closeness = np.empty((len(inputs), 2), np.float32)
-        for block in _blocks(len(inputs)):
+        for block in blocks(len(inputs)):
             cosines = self.view.cosines(self.view.embed(inputs[block]))
             closeness[block] = _closeness(cosines, self.is_known)
             outputs[block] = _to_kernel(cosines, float(self.sharpness)) @ self.coefficients
@@ -186,14 +186,14 @@ def _scores(outputs: np.ndarray, closeness: np.ndarray) -> ViewScores:
     return ViewScores(outputs[:, :-2], outputs[:, -2], outputs[:, -1], *closeness.T)
 
 
-def _blocks(clips: int) -> list[slice]:
+def blocks(clips: int) -> list[slice]:
     return [slice(start, start + CLIPS_PER_BLOCK) for start in range(0, clips, CLIPS_PER_BLOCK)]
 
 
 def _training_cosines(view: View) -> np.ndarray:
     clips = view.training.shape[0]
     cosines = np.empty((clips, clips), np.float32)
-    for block in _blocks(clips):
+    for block in blocks(clips):
         cosines[block] = view.cosines(view.training[block])
     return cosines
 
