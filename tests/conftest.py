@@ -66,12 +66,13 @@ def make(tmp_path):
     return make
 
 
-@pytest.fixture(scope="module")
-def no_plots():
-    """They take most of a small run's time."""
+@pytest.fixture(scope="module", autouse=True)
+def no_plots(request):
+    """They take most of a small run's time, so only files that are marked `plots` draw them."""
     from mintood.train.evaluation.report import run_page
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run_page, "_test_plots", lambda *_: {})
-        patch.setattr(run_page.figures, "learning_curve", lambda *_: "")
+        if not request.node.get_closest_marker("plots"):
+            patch.setattr(run_page, "_test_plots", lambda *_: {})
+            patch.setattr(run_page.figures, "learning_curve", lambda *_: "")
         yield

@@ -52,7 +52,8 @@ def decoding_goes_on_while_the_device_is_busy():
             assert all(finished.acquire(timeout=60) for _ in range(8))
         batch(*arguments)
 
-    with patch.multiple(MediaPass, _decode=counted, _batch=held_up):
+    two_cores = patch("joblib.cpu_count", lambda: 2)  # whose queue on a CPU holds 8 chunks
+    with two_cores, patch.multiple(MediaPass, _decode=counted, _batch=held_up):
         assert extract(folder / "clips", folder / "busy.h5", Options(**tiny)).clips == 8
 
 

@@ -36,7 +36,6 @@ from mintood.store.erasure import collect_garbage
 from mintood.train import train
 from mintood.train.training import checkpoint, loop
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 ROOT = Path(__file__).parents[1]
 
 

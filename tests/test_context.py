@@ -12,8 +12,6 @@ from mintood.train.data.dataset import Dataset
 from mintood.train.data.dialogues import Dialogues
 from mintood.train.settings import Settings
 
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 def dialogues(headings, *rows):
     """Each row is its cells with spaces between, and maybe a split."""

@@ -167,7 +167,6 @@ def test_the_crops_can_be_seen_first(tmp_path, source, tiny, tiny_flags):
         show_crops(source / "call.wav", tmp_path / "b.png")
 
 
-@pytest.mark.usefixtures("no_plots")
 @pytest.mark.parametrize("inputs", [["video"], ["video", "text"], ["video", "audio"]])
 def test_a_clip_is_not_rejected_for_having_no_face(tmp_path, inputs):
     rng = np.random.default_rng(0)
@@ -193,7 +192,6 @@ def test_a_clip_is_not_rejected_for_having_no_face(tmp_path, inputs):
     assert accepted[0] < 0.6 < 0.94 < accepted[1]
 
 
-@pytest.mark.usefixtures("no_plots")
 def test_the_network_too_is_not_shown_a_picture_with_no_face(tmp_path):
     rng = np.random.default_rng(0)
     sounds = [{"label": f"c{n % 2}", "audio": n % 2 + rng.normal(size=8)} for n in range(60)]

@@ -23,7 +23,6 @@ from mintood.store.shards import Shards
 from mintood.train import Predictor, train
 from mintood.train.openset import scorers
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 PAGE = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
 QUICK = {"epochs": 4, "frame_width": 16, "precision": "fp32"}
 

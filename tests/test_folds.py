@@ -17,8 +17,6 @@ from mintood.train.evaluation.intervals import describe_interval
 from mintood.train.openset.decisions import Decisions
 from mintood.train.openset.rule import OOD
 
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 def table(result, name):
     return rows_of((result.folder / name).read_text())

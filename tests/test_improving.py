@@ -16,8 +16,6 @@ from mintood.train.evaluation.advice import advise, gain_from_doubling
 from mintood.train.openset.thresholds.cost import CostClips, Costs
 from mintood.train.predictions import tabulate
 
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 def quick(clips, folder, **settings):
     return train(vector_set(clips), folder, preset="quick", **settings)
@@ -30,7 +28,7 @@ def live(sizes, seed, **options):
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory, no_plots):
+def model(tmp_path_factory):
     return quick(blob_clips([40] * 6, noise=1.5), tmp_path_factory.mktemp("improving") / "m").folder
 
 

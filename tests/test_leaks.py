@@ -16,8 +16,6 @@ from mintood.train.data.draw import complete_splits
 from mintood.train.openset.rule import OOD
 from mintood.train.settings import Settings
 
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 @pytest.mark.parametrize(
     "spellings",

@@ -17,7 +17,6 @@ from mintood.runtime.errors import MintoodError
 from mintood.train import Predictor, compare, train
 from mintood.train.comparison import read_config_file
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 read_table = TableReader().read
 DEEP = "[" * 100_000 + "]" * 100_000
 

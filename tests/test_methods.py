@@ -26,6 +26,7 @@ from mintood.train.settings import PAPER_PRESETS
 from mintood.train.training.checkpoint import Checkpoint
 from mintood.train.training.inference import loader_for
 
+pytestmark = pytest.mark.plots
 EXAMPLE = str(Path(__file__).parents[1] / "examples" / "my_method.py")
 ABLATIONS = [
     *({"fusion": name} for name in ("add", "concat", "mult", "mag-bert", "sdif")),

@@ -18,7 +18,6 @@ from mintood.store.export import export
 from mintood.train import Predictor, compare, run, train
 from mintood.train.cli import predict_command, train_command
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 QUICK = {"epochs": 1, "modalities": "audio", "frame_width": 8, "precision": "fp32"}
 
 

@@ -16,8 +16,6 @@ from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store import Store
 from mintood.train import Predictor, train
 
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 @pytest.fixture(scope="module")
 def folder(tiny, tmp_path_factory):

@@ -11,7 +11,6 @@ from mintood.train.evaluation.promise import describe_promise
 from mintood.train.settings import Settings
 from mintood.train.training import fit_frozen
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 WIDTH = 64
 NAMES = [f"intent {letter}" for letter in "abcdefgh"] + ["UNK", "other kind"]
 CENTRES = dict(zip(NAMES, np.random.default_rng(0).normal(size=(10, WIDTH)), strict=True))

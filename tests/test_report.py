@@ -18,6 +18,7 @@ from mintood.extract import Options, extract
 from mintood.runtime.spreadsheet import to_csv
 from mintood.train import compare, train
 
+pytestmark = pytest.mark.plots
 LABELS = {"red": "<img src=x onerror=alert(1)>", "green": "$\\frac{a$ 你好", "blue": "=1+1"}
 TRANSCRIPT = "</td><script>document.title='run'</script> red"
 QUICK = {"epochs": 6, "frame_width": 16, "head_rate": 3e-3}

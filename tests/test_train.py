@@ -19,7 +19,6 @@ from mintood.runtime.errors import MintoodError, UsageError
 from mintood.store import Store
 from mintood.train import Predictor, compare, train
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
 COLUMNS = ["id", "label", "intent", "confidence", "score", "threshold", "decision"]
 

@@ -20,7 +20,6 @@ from mintood.train.predictions import describe_groups
 from mintood.train.run import Run
 from mintood.train.training.checkpoint import Checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 QUICK = {"epochs": 8, "frame_width": 16, "rate": 1e-3, "head_rate": 3e-3, "precision": "fp32"}
 
 

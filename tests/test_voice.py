@@ -15,8 +15,6 @@ from mintood.train import Predictor, train
 from mintood.train.data.speakers import Speakers
 from mintood.train.evaluation.console import show_result
 
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 @torch.inference_mode()
 def test_it_is_whispers_encoder_whatever_its_batch_mates(tmp_path, tiny):
