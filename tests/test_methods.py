@@ -24,6 +24,7 @@ from mintood.train.openset.decisions import rankings
 from mintood.train.sequences import Sequences
 from mintood.train.settings import PAPER_PRESETS
 from mintood.train.training.checkpoint import Checkpoint
+from mintood.train.training.half_weights import HalfWeights
 from mintood.train.training.inference import loader_for
 
 pytestmark = pytest.mark.plots
@@ -284,6 +285,24 @@ def test_what_an_ablation_implies(values, empty_text, schedule_epochs):
 def test_refuses_settings_that_it_cannot_build(variant, values, message, text_model):
     with pytest.raises(UsageError, match=message):
         build(variant, text_model, **values)
+
+
+@pytest.mark.parametrize(
+    "variant", [name for name in METHODS if name not in ("bilstm", "mintood-r")]
+)
+def test_casting_weights_together_changes_no_gradient(variant, stores, text_model):
+    def gradients(dtype):
+        network, store = build(variant, text_model), stores["pairs"]
+        loader = loader_for(network, store, CPU, np.arange(len(store)) % len(LABELS))
+        half_weights = HalfWeights(network, dtype)
+        with Hardware.choose("cpu", "bf16").autocast(), half_weights.in_place():
+            assert network.text.layers["1"].up.weight.dtype == dtype
+            loss = network.loss(loader.read(np.arange(6)))
+        loss.backward()
+        assert network.text.layers["1"].up.weight.grad.any()
+        return {name: weight.grad for name, weight in network.named_parameters()}
+
+    torch.testing.assert_close(gradients(torch.bfloat16), gradients(torch.float32), atol=0, rtol=0)
 
 
 def test_a_borrowed_fusion_needs_text(colours, tmp_path):

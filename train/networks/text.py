@@ -100,11 +100,12 @@ class TextNetwork(nn.Module):
 
     def _run(self, text: Sequences, numbers: range) -> Sequences:
         packing = Packing(text)
-        states, mask = packing.pack(text.values), packing.mask
+        states, device = packing.pack(text.values), text.values.device
+        bias: Tensor | float = 0.0
         if self.shape.relative_bias:
-            steps, reach = torch.arange(packing.row, device=mask.device), self.shape.positions - 1
-            distances = (steps - steps[:, None]).clamp(-reach, reach) + reach
-            mask = self.relative_bias[:, distances].masked_fill(~mask, -torch.inf)
+            steps, reach = torch.arange(packing.row, device=device), self.shape.positions - 1
+            bias = self.relative_bias[:, (steps - steps[:, None]).clamp(-reach, reach) + reach]
+        mask = torch.where(packing.mask, bias, -torch.inf)  # else every layer would convert it
         for number in numbers:
             states = self.layers[str(number)](states, mask)
         return packing.unpack(states)

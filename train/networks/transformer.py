@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -84,6 +85,7 @@ def init_xavier(layers: nn.Module) -> None:
             nn.init.zeros_(module.bias)
 
 
+@lru_cache(64)
 def sinusoids(steps: int, width: int, device: torch.device) -> Tensor:
     """(steps, width) as in tensor2tensor: sines, then cosines, counting positions from 1."""
     half = width // 2

@@ -22,6 +22,7 @@ from mintood.train.data.dataset import Dataset
 from mintood.train.method import Method
 from mintood.train.settings import Settings
 from mintood.train.training.checkpoint import Checkpoint, History
+from mintood.train.training.half_weights import HalfWeights
 from mintood.train.training.inference import infer
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,7 @@ def _train_epoch(
     if state.steps:
         state.restore_random_draws()
     network.train()
+    half_weights = HalfWeights(network, loader.hardware.dtype)
     left = len(rows) * len(passes) * (steps_per_epoch - state.steps) // steps_per_epoch
     started = time.perf_counter() - state.seconds
     with progress(f"Epoch {epoch + 1}", left, summary=False) as advance:
@@ -87,7 +89,7 @@ def _train_epoch(
                 factor = rate_factor(epoch * steps_per_epoch + state.steps, horizon, settings)
                 for group in state.optimiser.param_groups:
                     group["lr"] = group["peak"] * factor
-                with loader.hardware.autocast():
+                with loader.hardware.autocast(), half_weights.in_place():
                     loss = objective(batch)
                 if loss is not None:
                     _optimiser_step(state, loss)
