@@ -132,6 +132,18 @@ def swin_figures(bench: Bench) -> Iterator[Figure]:
     yield Figure("Swin-B alone", "timm's, a clip at a time", baseline, ours)
 
 
+def length_figures(bench: Bench) -> Iterator[Figure]:
+    """Generated clips are all as long, which hides the plan that cuDNN makes for each new shape."""
+    count, rng = 256 if bench.hardware.is_gpu else 16, np.random.default_rng(0)
+    equal, varied = [48_000] * count, np.linspace(16_000, 80_000, count, dtype=int)
+    for name in bench.encoders.recipe.by_input["sound"]:
+        rates = []
+        for lengths in equal, equal, rng.permutation(varied):  # the first warms up
+            pieces = {name: [rng.standard_normal(length, np.float32) for length in lengths]}
+            rates.append(count / seconds(partial(encode, pieces, bench.encoders)))
+        yield Figure(f"{name.capitalize()}, 1 to 5 s", "clips that all last 3 s", *rates[1:])
+
+
 def paper_figures(bench: Bench) -> Iterator[Figure]:
     encoders = bench.paper_encoders
     source, clips = bench.clips(256 if bench.hardware.is_gpu else 3)

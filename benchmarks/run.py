@@ -19,6 +19,7 @@ PARTS = {
     "extraction": extraction.figures,
     "decoding": extraction.idle_figures,
     "swin": extraction.swin_figures,
+    "lengths": extraction.length_figures,
     "paper-extraction": extraction.paper_figures,
     "transcription": transcription.figures,
     "training": training.figures,
