@@ -6,7 +6,7 @@ its media. Nor must one source be read with another's options.
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mintood.extract.options import Options
@@ -37,18 +37,35 @@ class SourceReader:
             if source.is_at(here, self.store) or is_in_folder:
                 return self._read_as(source)
         for source in known:
-            if not source.paths and source.name == here.name:  # only its name is known
+            if old and not source.paths and source.name == here.name:  # only its name is known
                 with suppress(MintoodError):
-                    return self._read_as(source)
+                    return self._read_as_stored(source, old)
         # A source that was moved or copied is recognised by its ids: no file has been read yet.
         for source in sorted(known, key=lambda x: (x.exists(self.store), x.name != here.name)):
             if old and (source.columns or source.media_roots or source.segment):
                 with suppress(MintoodError):
-                    listing, found = self._read_as(source, with_root=source.name == here.name)
+                    listing, found = self._read_as_stored(source, old, source.name == here.name)
                     ids = [row.id for row in listing.rows]
                     if _mostly_overlap(ids, source.ids or old.table["id"]):
                         return listing, found
         return self._read_as(Source(""))
+
+    def _read_as_stored(
+        self, before: Source, old: Index, with_root: bool = True
+    ) -> tuple[Listing, Source]:
+        """Earlier formats kept only their last source's `--column` and `--segment`. Either is
+        another's if this source is more like the store's clips without it.
+        """
+        readings = [self._read_as(before, with_root)]
+        if before.paths:
+            return readings[0]
+        variants = [replace(before, columns={})] if before.columns else []
+        if before.segment:
+            variants += [replace(source, segment=None) for source in (before, *variants)]
+        for variant in variants:
+            with suppress(MintoodError):
+                readings.append(self._read_as(variant, with_root))
+        return max(readings, key=lambda reading: _agreement(*reading, old))
 
     def _read_as(self, before: Source, with_root: bool = True) -> tuple[Listing, Source]:
         options, here = self.options, real_path(self.path)
@@ -89,6 +106,19 @@ class SourceReader:
             media_roots=[os.path.relpath(root, here), str(root)] if root else [],
             segment=segment,
         )
+
+
+def _agreement(listing: Listing, source: Source, old: Index) -> int:
+    """How many of its ids, labels, splits and transcripts the store has."""
+    if source.segment == "pauses":  # its rows are recordings, and no clips yet
+        return 0
+    stored = {record.id: record for record in old.records()}
+    return sum(
+        bool(cell := getattr(row, name)) and cell == getattr(stored[row.id], name)
+        for row in listing.rows
+        if row.id in stored
+        for name in ("id", "label", "split", "transcript")
+    )
 
 
 def _mostly_overlap(first: list[str], second: list[str]) -> bool:
