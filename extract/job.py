@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -21,6 +22,7 @@ from mintood.extract.pipeline.task import (
 )
 from mintood.extract.plan import Plan, make_plan
 from mintood.extract.recipes import choose_recipe, pin_models
+from mintood.extract.sources.rows import recording_id
 from mintood.extract.summary import Summary, summarize
 from mintood.extract.unchanged import result_if_unchanged
 from mintood.extract.update import next_index, only_other_sources_changed
@@ -146,6 +148,7 @@ def preview(source: StrPath, out: StrPath, options: Options | None = None) -> li
     return [
         *plan.notes,
         f"Clips: {len(rows):,}, such as {format_list([row.id for row in rows[:3]])}",
+        *_describe_store(plan, out),
         f"Labels: {counted('label')}",
         f"Splits: {counted('split')}",
         *(
@@ -154,6 +157,25 @@ def preview(source: StrPath, out: StrPath, options: Options | None = None) -> li
         ),
         f"To do: {len(files):,} media files ({megabytes:,.1f} MB), {transcripts:,} transcripts",
     ]
+
+
+def _describe_store(plan: Plan, out: Path) -> Iterator[str]:
+    """What it holds already, which the source's rows will replace or stand beside."""
+    if not plan.old:
+        return
+    ids, sources = plan.old.table["id"], plan.old.sources
+    own = sum(len(x.ids) for x in sources if x.locations(out) & plan.source.locations(out))
+    yield (
+        f"Stored: {len(ids):,} clips, {own:,} of them recorded for this path, which now lists "
+        f"{len(plan.listing.rows):,} rows"
+    )
+    listed = {row.id for row in plan.listing.rows}.union(*(source.ids for source in sources))
+    listed_by = recording_id if plan.recipe.segment == "pauses" else str
+    if strays := [id for id in ids if id not in listed and listed_by(id) not in listed]:
+        yield (
+            f"Stored under other ids, with no recorded source ({len(strays):,}): "
+            f"{format_list(strays)}. They stay until --prune"
+        )
 
 
 def download(

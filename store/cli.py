@@ -101,7 +101,7 @@ def drop(path: Path, source: Path) -> None:
     """Remove one of the store's sources, and the clips that no other lists."""
     from mintood.store.upkeep import drop_source
 
-    echo(f"{drop_source(path, source):,} clips left {path}. `mintood-store gc` erases them.")
+    echo(f"{drop_source(path, source):,} clips have left {path}. `mintood-store gc` erases them.")
 
 
 @main.command(cls=Command)

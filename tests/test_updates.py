@@ -1,6 +1,7 @@
 """A store follows each of its sources, and one never touches another's clips."""
 
 import shutil
+import time
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from synthetic import WORDS, clip, command, table
 
-from mintood.extract import Options, extract, job
+from mintood.extract import Options, extract, job, preview
 from mintood.runtime.errors import MintoodError
 from mintood.store import Store
 from mintood.store import index as index_module
@@ -152,7 +153,7 @@ def test_dropping_a_source(update, tmp_path, out):
     update("b.csv", rows(5, 11))
     (tmp_path / "a.csv").unlink()
     assert f"source: 6 clips; {tmp_path}/a.csv" in command("store", "info", out).stdout
-    assert command("store", "drop", out, tmp_path / "a.csv").stdout.startswith("5 clips left")
+    assert command("store", "drop", out, tmp_path / "a.csv").stdout.startswith("5 clips have left")
     assert [each.transcript for each in Store(out) if len(each.text)] == SENTENCES[5:11]
     with pytest.raises(MintoodError, match="is not a source.*b.csv"):
         drop_source(out, tmp_path / "a.csv")
@@ -329,6 +330,44 @@ def test_the_cuts_of_a_recording_that_is_away_stay_under_its_new_label(update, v
     (voices / "a/0.wav").unlink()
     listed[0]["label"] = "c"
     assert update("voices/list.csv", listed, max_failed=1) == [("go", "c"), ("go", "a")]
+
+
+@pytest.mark.parametrize("name", ["first.csv", "earlier/last.csv"])
+def test_an_earlier_formats_last_columns_relabel_no_other_source(tmp_path, out, update, name):
+    first, last = ([row | {"coarse": "x"} for row in rows(*span)] for span in ((0, 4), (4, 8)))
+    update(name, first)
+    before = update("last.csv", last, columns={"label": "coarse"})
+    assert [label for _, label in before] == [*"abab", *"xxxx"]
+    index = replace(Store(out).index, sources=[Source("last.csv", columns={"label": "coarse"})])
+    publish(out, index, time.time_ns(), read_stamp(out))
+    assert sorted(update(name)) == sorted(update("last.csv")) == sorted(before)
+
+
+def test_an_earlier_formats_last_segment_cuts_no_other_source(tmp_path, out, update):
+    for name in "whole", "cut":
+        speech = "-af", "volume='between(t,0.2,1)+between(t,2,2.8)':eval=frame"
+        clip(tmp_path / f"{name}/{name}.wav", 3, len(name) * 100, video=None, options=speech)
+    update("whole")
+    update("cut", segment="pauses")
+    ids = sorted(Store(out).column("id"))
+    assert len(ids) == 3
+    index = replace(Store(out).index, sources=[Source("cut", segment="pauses")])
+    publish(out, index, time.time_ns(), read_stamp(out))
+    for name in "whole", "cut":
+        update(name)
+        assert sorted(Store(out).column("id")) == ids
+
+
+def test_a_dry_run_tells_what_the_store_already_holds(tmp_path, out, update):
+    update("a.csv", rows(0, 6, ids=True))
+    update("b.csv", rows(6, 8, ids=True))
+    lines = preview(table(tmp_path / "a.csv", rows(0, 4, ids=True)), out)
+    assert [line for line in lines if line.startswith("Stored")] == [
+        "Stored: 8 clips, 6 of them recorded for this path, which now lists 4 rows"
+    ]
+    publish(out, replace(Store(out).index, sources=[]), time.time_ns(), read_stamp(out))
+    lines = preview(tmp_path / "a.csv", out)
+    assert any("no recorded source (4): n4, n5, n6, n7." in line for line in lines)
 
 
 @pytest.mark.parametrize("version", [1, 2])

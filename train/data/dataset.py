@@ -70,7 +70,7 @@ class Dataset:
                 "label column (name one with --column label=NAME)."
             )
         if unlabelled := names.count(None):
-            log.info("Left out %s unlabelled clips.", f"{unlabelled:,}")
+            log.info("Unlabelled clips, which are left out: %s.", f"{unlabelled:,}")
         ood, held_out = _unknown_classes(classes, data, settings)
         if settings.learn_unknown:  # a hidden class never teaches
             ood -= held_out
