@@ -65,7 +65,7 @@ class SourceReader:
         for variant in variants:
             with suppress(MintoodError):
                 readings.append(self._read_as(variant, with_root))
-        return max(readings, key=lambda reading: _agreement(*reading, old))
+        return max(readings, key=lambda reading: _agreement(reading[0], reading[1], old))
 
     def _read_as(self, before: Source, with_root: bool = True) -> tuple[Listing, Source]:
         options, here = self.options, real_path(self.path)
