@@ -164,7 +164,7 @@ def _describe_store(plan: Plan, out: Path) -> Iterator[str]:
     if not plan.old:
         return
     ids, sources = plan.old.table["id"], plan.old.sources
-    own = sum(len(x.ids) for x in sources if x.locations(out) & plan.source.locations(out))
+    own = sum(len(source.ids) for source in plan.own_sources(plan.old, out))
     yield (
         f"Stored: {len(ids):,} clips, {own:,} of them recorded for this path, which now lists "
         f"{len(plan.listing.rows):,} rows"

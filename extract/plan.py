@@ -37,6 +37,11 @@ class Plan:
     def existing(self) -> Recipe | None:
         return self.old.recipe if self.old else None
 
+    def own_sources(self, index: Index, store: Path) -> list[Source]:
+        """Those of the index at `store` that lie where this source does."""
+        here = self.source.locations(store)
+        return [source for source in index.sources if source.locations(store) & here]
+
     @cached_property
     def features(self) -> list[str]:
         return needed_features(self.recipe, self.rows)

@@ -125,7 +125,7 @@ def only_other_sources_changed(plan: Plan, now: Index, out: Path) -> bool:
     def ours(index: Index | None) -> tuple[list[Source], list[Record]]:
         if index is None:
             return [], []
-        sources = [s for s in index.sources if s.locations(out) & plan.source.locations(out)]
+        sources = plan.own_sources(index, out)
         own = ids.union(*(known.ids for known in sources))
         return sources, [record for record in index.records() if record.id in own]
 

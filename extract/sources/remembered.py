@@ -16,6 +16,7 @@ from mintood.runtime.errors import MintoodError
 from mintood.runtime.files import real_path
 from mintood.store.index import Index
 from mintood.store.recipe import Recipe
+from mintood.store.record import Record
 from mintood.store.sources import Source
 
 
@@ -57,7 +58,7 @@ class SourceReader:
         another's if this source is more like the store's clips without it.
         """
         readings = [self._read_as(before, with_root)]
-        if before.paths:
+        if before.paths or not (before.columns or before.segment):
             return readings[0]
         variants = [replace(before, columns={})] if before.columns else []
         if before.segment:
@@ -65,7 +66,8 @@ class SourceReader:
         for variant in variants:
             with suppress(MintoodError):
                 readings.append(self._read_as(variant, with_root))
-        return max(readings, key=lambda reading: _agreement(reading[0], reading[1], old))
+        stored = {record.id: record for record in old.records()}
+        return max(readings, key=lambda reading: _agreement(reading[0], reading[1], stored))
 
     def _read_as(self, before: Source, with_root: bool = True) -> tuple[Listing, Source]:
         options, here = self.options, real_path(self.path)
@@ -108,11 +110,10 @@ class SourceReader:
         )
 
 
-def _agreement(listing: Listing, source: Source, old: Index) -> int:
+def _agreement(listing: Listing, source: Source, stored: dict[str, Record]) -> int:
     """How many of its ids, labels, splits and transcripts the store has."""
     if source.segment == "pauses":  # its rows are recordings, and no clips yet
         return 0
-    stored = {record.id: record for record in old.records()}
     return sum(
         bool(cell := getattr(row, name)) and cell == getattr(stored[row.id], name)
         for row in listing.rows
